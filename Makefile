@@ -1,0 +1,109 @@
+PREFIX ?= /usr/local
+BUILD ?= build
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+CLANG ?= clang
+BPFTOOL ?= $(or $(shell command -v bpftool),/usr/sbin/bpftool)
+PKG_CONFIG ?= pkg-config
+# Debian's pytest belongs to this interpreter, whichever comes first on the PATH.
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+export CC CLANG BPFTOOL PKG_CONFIG PYTHON
+
+LIBRARIES := liburing libconfig libbpf libevent_core jansson
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes -Wundef -Wvla -Wcast-qual
+SANITIZERS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+LANGUAGE = -std=gnu11 -D_GNU_SOURCE -pthread -iquote proxy -iquote . -isystem $(BUILD)/bpf \
+	$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) 2>/dev/null) $(CPPFLAGS)
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
+BPF_LANGUAGE = -target bpf -idirafter /usr/include/$(shell $(CC) -print-multiarch) \
+	$(shell $(PKG_CONFIG) --cflags libbpf 2>/dev/null)
+
+SOURCES := $(wildcard proxy/*/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+TEST_SOURCES := $(wildcard tests/*/*.c)
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+LOADGEN_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/bench/*.c))
+C_FILES := $(wildcard proxy/*.c proxy/*/*.[ch] bpf/*.[ch] tests/*/*.[ch])
+SKELETON := $(BUILD)/bpf/steer.skel.h
+
+.PHONY: all programs deps run test bench lint format install clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(BUILD)/millrace
+
+programs: all $(UNIT_TESTS) $(BUILD)/loadgen
+
+$(BUILD)/millrace: $(BUILD)/proxy/main.o $(OBJECTS)
+	$(LINK)
+
+$(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o $(OBJECTS)
+	$(LINK) $(shell $(PKG_CONFIG) --libs cmocka)
+
+$(BUILD)/loadgen: $(LOADGEN_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+
+$(BUILD)/%.o: %.c | $(BUILD)/.packages-found
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/proxy/steering/steering.o: $(SKELETON)
+
+$(BUILD)/bpf/steer.bpf.o: bpf/steer.bpf.c bpf/steer.h | $(BUILD)/.packages-found
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_LANGUAGE) -O2 -g -Wall -Wextra $(filter -Werror,$(CFLAGS)) -c -o $@ $<
+
+$(SKELETON): $(BUILD)/bpf/steer.bpf.o
+	$(BPFTOOL) gen skeleton $< name steer_bpf >$@
+
+$(BUILD)/.packages-found:
+	@scripts/deps.sh check build
+	@mkdir -p $(@D) && touch $@
+
+deps:
+	@scripts/deps.sh install $(or $(FOR),build run test lint bench)
+
+run:
+	@$(MAKE) --no-print-directory deps FOR="build run"
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all
+	@exec $(PYTHON) scripts/demo.py $(BUILD)/millrace
+
+test:
+	@$(MAKE) --no-print-directory deps FOR="build run test"
+	$(MAKE) --no-print-directory -s -j$(JOBS) programs
+	$(MAKE) --no-print-directory -s -j$(JOBS) programs BUILD=$(BUILD)/sanitized CFLAGS="$(SANITIZERS)"
+	set -e; for unit in $(UNIT_TESTS:$(BUILD)/%=$(BUILD)/sanitized/%); do $$unit; done
+	$(PYTHON) -m pytest tests/e2e --build $(BUILD) $(PYTEST_FLAGS)
+
+bench:
+	@$(MAKE) --no-print-directory deps FOR="build run bench"
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(BUILD)/loadgen
+	$(PYTHON) tests/bench/bench.py --build $(BUILD) $(BENCH_FLAGS)
+
+lint:
+	@$(MAKE) --no-print-directory deps FOR="build run test lint"
+	clang-format --dry-run --Werror $(C_FILES)
+	$(PYTHON) scripts/check_includes.py proxy
+	$(PYTHON) -m flake8 scripts tests
+	$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy scripts
+	shellcheck .ci/run scripts/*.sh
+	$(MAKE) --no-print-directory -s -j$(JOBS) programs BUILD=$(BUILD)/gcc CC=gcc CFLAGS="-O2 -Werror"
+	$(MAKE) --no-print-directory -s -j$(JOBS) programs BUILD=$(BUILD)/clang CC=$(CLANG) CFLAGS="-O2 -Werror"
+	printf '%s\n' proxy/main.c $(SOURCES) $(TEST_SOURCES) | xargs -P $(JOBS) -I {} \
+		clang-tidy --quiet {} -- $(LANGUAGE) -isystem $(BUILD)/clang/bpf -fno-caret-diagnostics
+	clang-tidy --quiet bpf/steer.bpf.c -- $(BPF_LANGUAGE) -fno-caret-diagnostics
+
+format:
+	clang-format -i $(C_FILES)
+
+install: all
+	install -D -m 755 $(BUILD)/millrace "$(DESTDIR)$(PREFIX)/bin/millrace"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace" README.md CHANGELOG.md
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/docs" docs/*.md
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/config" config/*.conf
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(patsubst %.c,$(BUILD)/%.d,proxy/main.c $(SOURCES) $(TEST_SOURCES))

@@ -1,0 +1,69 @@
+/*
+ * Chooses the worker for a new connection, or for one queued on a listener that is closing: the
+ * less loaded of two random workers that are not stalled. The choice is made at the SYN, on loads
+ * that lag, so always taking the least loaded would send it a whole burst.
+ *
+ * It must load with CAP_BPF alone: map lookups only, and no pointer arithmetic.
+ */
+#include <linux/bpf.h>
+
+#include <bpf/bpf_helpers.h>
+
+#include "steer.h"
+
+/* Bounds the verifier's work. With this many stalled workers in a row, the kernel's hash decides.
+ */
+#define LONGEST_SEARCH 64
+
+const volatile __u32 worker_count = 1;
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __type(key, __u32);
+    __type(value, struct steer_load);
+} loads SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_REUSEPORT_SOCKARRAY);
+    __type(key, __u32);
+    __type(value, __u64);
+} sockets SEC(".maps");
+
+/* Moves `worker` on to the first live one from there, and returns its load. */
+static __always_inline struct steer_load *find_live(__u32 *worker, __u64 now)
+{
+    for (__u32 step = 0; step < LONGEST_SEARCH && step < worker_count; step++) {
+        *worker %= worker_count;
+        struct steer_load *load = bpf_map_lookup_elem(&loads, worker);
+
+        if (load && load->alive_until_ns > now)
+            return load;
+        ++*worker;
+    }
+    return NULL;
+}
+
+SEC("sk_reuseport/migrate")
+int steer(struct sk_reuseport_md *context)
+{
+    __u64 now = bpf_ktime_get_ns();
+    __u32 chosen = bpf_get_prandom_u32();
+    struct steer_load *load = find_live(&chosen, now);
+
+    /* Passing without a selection leaves the choice to the kernel's hash. */
+    if (!load)
+        return SK_PASS;
+    if (worker_count > 1) {
+        __u32 rival = chosen + 1 + bpf_get_prandom_u32() % (worker_count - 1);
+        struct steer_load *rival_load = find_live(&rival, now);
+
+        if (rival_load && rival_load->sessions < load->sessions) {
+            chosen = rival;
+            load = rival_load;
+        }
+    }
+    if (bpf_sk_select_reuseport(context, &sockets, &chosen, 0) == 0)
+        __sync_fetch_and_add(&load->sessions, 1);
+    return SK_PASS;
+}

@@ -1,0 +1,97 @@
+#include "admin/commands.h"
+
+#include <string.h>
+
+#include "admin/status.h"
+
+#define MAX_WORDS 16
+
+static json_t *refuse(const char *problem)
+{
+    return json_pack("{ss}", "error", problem);
+}
+
+static json_t *run_status(struct instance *instance, const char *const *words)
+{
+    (void)words;
+    return status_report(instance);
+}
+
+/* -1 unless the word is a plain number below `limit`. */
+static int64_t parse_below(const char *word, int64_t limit)
+{
+    int64_t number = strtoll(word, NULL, 10);
+
+    return *word && !word[strspn(word, "0123456789")] && number < limit ? number : -1;
+}
+
+static json_t *run_move(struct instance *instance, const char *const *words)
+{
+    int64_t from = parse_below(words[0], (int64_t)instance->worker_count);
+    int64_t to = parse_below(words[1], (int64_t)instance->worker_count);
+    int64_t count = words[2] ? parse_below(words[2], INT64_MAX) : INT64_MAX;
+    char problem[TEXT_LINE_SIZE];
+
+    if (from < 0 || to < 0 || from == to) {
+        text_print(problem, "FROM and TO must be two different workers, from 0 to %zu",
+                   instance->worker_count - 1);
+        return refuse(problem);
+    }
+    if (count < 0)
+        return refuse("COUNT must be a whole number");
+    int64_t open = worker_status(instance->workers[from]).sessions;
+    if (worker_move(instance->workers[from], instance->workers[to], count) < 0)
+        return NULL;
+    return json_pack("{sI}", "moving", (json_int_t)MIN(count, open));
+}
+
+static const struct admin_command commands[] = {
+    {"status", "", "show workers, listeners, backends and how sessions ended", 0, 0, run_status},
+    {"move", "FROM TO [COUNT]", "move live sessions from one worker to another", 2, 3, run_move},
+};
+
+const struct admin_command *admin_command_at(size_t index)
+{
+    return index < ARRAY_SIZE(commands) ? &commands[index] : NULL;
+}
+
+const struct admin_command *admin_command_find(const char *const *words, size_t count,
+                                               char problem[TEXT_LINE_SIZE])
+{
+    struct suggestion suggestion = {.typed = count > 0 ? words[0] : ""};
+
+    for (const struct admin_command *row = commands; row < commands + ARRAY_SIZE(commands); row++) {
+        suggestion_offer(&suggestion, row->name);
+        if (strcmp(row->name, suggestion.typed) != 0)
+            continue;
+        if (count > row->min_arguments && count - 1 <= row->max_arguments)
+            return row;
+        text_print(problem, "usage: millrace ctl %s %s", row->name, row->arguments);
+        return NULL;
+    }
+    if (count == 0)
+        text_print(problem, "ctl needs a command, such as status");
+    else if (suggestion.nearest)
+        text_print(problem, "unknown ctl command %s; did you mean %s?", words[0],
+                   suggestion.nearest);
+    else
+        text_print(problem, "unknown ctl command %s", words[0]);
+    return NULL;
+}
+
+json_t *admin_answer(struct instance *instance, const char *request, size_t length)
+{
+    json_t *array = json_loadb(request, length, 0, NULL);
+    const char *words[MAX_WORDS + 1] = {0};
+    const struct admin_command *command = NULL;
+    char problem[TEXT_LINE_SIZE] = "a request is one line with a JSON array of strings";
+    size_t count = 0;
+
+    while (count < MAX_WORDS && (words[count] = json_string_value(json_array_get(array, count))))
+        count++;
+    if (json_is_array(array) && count == json_array_size(array))
+        command = admin_command_find(words, count, problem);
+    json_t *reply = command ? command->run(instance, words + 1) : refuse(problem);
+    json_decref(array);
+    return reply;
+}

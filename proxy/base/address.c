@@ -1,0 +1,175 @@
+#include "base/address.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
+
+static bool consists_of(const char *text, const char *characters)
+{
+    return text[strspn(text, characters)] == '\0';
+}
+
+static bool is_ipv6(const char *host)
+{
+    char bare[HOST_SIZE];
+    struct in6_addr ignored;
+
+    snprintf(bare, sizeof(bare), "%.*s", (int)strcspn(host, "%"), host);
+    return inet_pton(AF_INET6, bare, &ignored) == 1;
+}
+
+static const char *check_host(const char *host, bool bracketed)
+{
+    struct in_addr ignored;
+
+    if (bracketed)
+        return is_ipv6(host) ? NULL : "the brackets must hold an IPv6 address, as in [::1]:80";
+    if (strchr(host, ':'))
+        return "write one host:port, with an IPv6 address in brackets, as in [::1]:80";
+    if (strcmp(host, "*") == 0)
+        return "for all addresses leave the host out, as in :80";
+    if (!consists_of(host, NAME_CHARACTERS))
+        return "a host name has only letters, digits, dots, dashes and underscores";
+    /* The resolver would read 010.0.0.1 as octal, and 10.1 as 10.0.0.1. */
+    if (*host && consists_of(host, DIGITS ".") && inet_pton(AF_INET, host, &ignored) != 1)
+        return "an IPv4 address is four numbers from 0 to 255, without leading zeros";
+    return NULL;
+}
+
+const char *endpoint_parse(struct endpoint *endpoint, const char *text)
+{
+    const char *colon = strrchr(text, ':');
+
+    if (strstr(text, "://"))
+        return "write host:port, without a scheme";
+    if (strncmp(text, "unix:", strlen("unix:")) == 0 && !consists_of(colon + 1, DIGITS))
+        return "Unix sockets are not supported; write host:port";
+    if (!colon || !colon[1] || strchr(colon, ']'))
+        return "the port is missing; write host:port";
+    unsigned long port = strtoul(colon + 1, NULL, 10);
+    if (!consists_of(colon + 1, DIGITS) || port < 1 || port > UINT16_MAX)
+        return "the port must be a number from 1 to 65535";
+
+    bool bracketed = text[0] == '[' && colon[-1] == ']';
+    size_t length = (size_t)(colon - text) - (bracketed ? 2 : 0);
+    if (length >= HOST_SIZE)
+        return "a host name has 253 characters at most";
+    memcpy(endpoint->host, text + bracketed, length);
+    endpoint->host[length] = '\0';
+    endpoint->port = (uint16_t)port;
+    return check_host(endpoint->host, bracketed);
+}
+
+static int look_up(const struct endpoint *endpoint, int flags, struct addrinfo **found)
+{
+    struct addrinfo hints = {.ai_flags = flags, .ai_socktype = SOCK_STREAM};
+
+    return getaddrinfo(endpoint->host, NULL, &hints, found);
+}
+
+static union address address_of(const struct addrinfo *found, uint16_t port)
+{
+    union address address;
+
+    memset(&address, 0, sizeof(address));
+    memcpy(&address, found->ai_addr, found->ai_addrlen);
+    address_set_port(&address, port);
+    return address;
+}
+
+bool endpoint_literal(const struct endpoint *endpoint, union address *address)
+{
+    struct addrinfo *found;
+
+    if (look_up(endpoint, AI_NUMERICHOST, &found) != 0)
+        return false;
+    *address = address_of(found, endpoint->port);
+    freeaddrinfo(found);
+    return true;
+}
+
+const char *endpoint_resolve(const struct endpoint *endpoint, union address **addresses,
+                             size_t *count)
+{
+    struct addrinfo *found;
+    size_t total = 1;
+    int error = look_up(endpoint, 0, &found);
+
+    if (error)
+        return gai_strerror(error);
+    for (const struct addrinfo *entry = found->ai_next; entry; entry = entry->ai_next)
+        total++;
+    union address *distinct = calloc(total, sizeof(*distinct));
+    *count = 0;
+    for (const struct addrinfo *entry = found; entry && distinct; entry = entry->ai_next) {
+        size_t first = 0;
+
+        distinct[*count] = address_of(entry, endpoint->port);
+        while (!address_equal(&distinct[first], &distinct[*count]))
+            first++;
+        *count += first == *count;
+    }
+    freeaddrinfo(found);
+    *addresses = distinct;
+    return distinct ? NULL : "out of memory";
+}
+
+socklen_t address_length(const union address *address)
+{
+    return address->any.sa_family == AF_INET ? sizeof(address->v4) : sizeof(address->v6);
+}
+
+uint16_t address_port(const union address *address)
+{
+    return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
+}
+
+void address_set_port(union address *address, uint16_t port)
+{
+    if (address->any.sa_family == AF_INET)
+        address->v4.sin_port = htons(port);
+    else
+        address->v6.sin6_port = htons(port);
+}
+
+bool address_equal(const union address *first, const union address *second)
+{
+    if (first->any.sa_family != second->any.sa_family ||
+        address_port(first) != address_port(second))
+        return false;
+    if (first->any.sa_family == AF_INET)
+        return first->v4.sin_addr.s_addr == second->v4.sin_addr.s_addr;
+    return IN6_ARE_ADDR_EQUAL(&first->v6.sin6_addr, &second->v6.sin6_addr) &&
+           first->v6.sin6_scope_id == second->v6.sin6_scope_id;
+}
+
+bool address_is_wildcard(const union address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
+    return IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+}
+
+bool address_is_loopback(const union address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+}
+
+const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE])
+{
+    char host[ADDRESS_TEXT_SIZE - sizeof("[]:65535")] = "?";
+
+    getnameinfo(&address->any, address_length(address), host, sizeof(host), NULL, 0,
+                NI_NUMERICHOST);
+    snprintf(text, ADDRESS_TEXT_SIZE, address->any.sa_family == AF_INET ? "%s:%u" : "[%s]:%u", host,
+             address_port(address));
+    return text;
+}

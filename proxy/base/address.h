@@ -1,0 +1,39 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define ADDRESS_TEXT_SIZE 80
+#define HOST_SIZE 254
+
+/* `host:port` as a user writes it. The host is a name, an IP address, or empty for "all". */
+struct endpoint {
+    char host[HOST_SIZE];
+    uint16_t port;
+};
+
+union address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* Returns NULL, or what is wrong with the text and how to write it. */
+const char *endpoint_parse(struct endpoint *endpoint, const char *text);
+/* Gives the address of an endpoint whose host is an IP address; false for any other. */
+bool endpoint_literal(const struct endpoint *endpoint, union address *address);
+/* Blocks on the system's resolver. Returns NULL and at least one address, each once, in an array
+ * for the caller to free; or why it failed. */
+const char *endpoint_resolve(const struct endpoint *endpoint, union address **addresses,
+                             size_t *count);
+
+socklen_t address_length(const union address *address);
+uint16_t address_port(const union address *address);
+void address_set_port(union address *address, uint16_t port);
+bool address_equal(const union address *first, const union address *second);
+bool address_is_wildcard(const union address *address);
+bool address_is_loopback(const union address *address);
+/* Returns `text`. */
+const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE]);

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <stdbool.h>
+
+enum close_reason {
+    CLOSE_CLIENT_CLOSED,
+    CLOSE_BACKEND_CLOSED,
+    CLOSE_CLIENT_RESET,
+    CLOSE_BACKEND_RESET,
+    CLOSE_CLIENT_VANISHED,
+    CLOSE_BACKEND_VANISHED,
+    CLOSE_IDLE_TIMEOUT,
+    CLOSE_HALF_CLOSE_TIMEOUT,
+    CLOSE_CONNECT_FAILED,
+    CLOSE_CONNECT_TIMEOUT,
+    CLOSE_NO_BACKEND,
+    CLOSE_OUT_OF_RESOURCES,
+    CLOSE_SHUTDOWN,
+    CLOSE_REASON_COUNT
+};
+
+struct close_reason_info {
+    const char *name;
+    bool whole; /* both streams arrived in full; any other ending resets both sides */
+    const char *meaning;
+};
+
+extern const struct close_reason_info close_reasons[CLOSE_REASON_COUNT];

@@ -1,0 +1,188 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#define BATCH_SIZE (64 * KIB)
+#define LINE_SIZE (2 * TEXT_LINE_SIZE + 128) /* JSON escapes can double a message */
+#define LIMIT_PERIOD_MS 10000
+
+const char *const log_level_names[] = {"error", "warn", "info", "debug", NULL};
+const char *const log_format_names[] = {"text", "json", NULL};
+
+struct batch {
+    size_t length;
+    char text[BATCH_SIZE];
+};
+
+static enum log_level threshold = LOG_LEVEL_INFO;
+static enum log_format line_format;
+static _Atomic int64_t dropped_lines;
+static struct batch batches[2];
+
+/* Callers fill one batch while the thread writes the other. The lock is never held over a write. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    pthread_t thread;
+    struct batch *filling; /* NULL until the thread starts */
+    bool stopping;
+} queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+static void write_lines(const char *text, size_t length)
+{
+    const char *end = text + length;
+
+    while (text < end) {
+        ssize_t written = write(STDERR_FILENO, text, (size_t)(end - text));
+
+        if (written > 0)
+            text += written;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            break;
+    }
+    for (; text < end; text++)
+        dropped_lines += *text == '\n';
+}
+
+static void *write_batches(void *unused)
+{
+    pthread_mutex_lock(&queue.lock);
+    while (queue.filling->length > 0 || !queue.stopping) {
+        struct batch *full = queue.filling;
+
+        if (full->length == 0) {
+            pthread_cond_wait(&queue.changed, &queue.lock);
+            continue;
+        }
+        queue.filling = &batches[full == &batches[0]];
+        pthread_mutex_unlock(&queue.lock);
+        write_lines(full->text, full->length);
+        full->length = 0;
+        pthread_mutex_lock(&queue.lock);
+    }
+    pthread_mutex_unlock(&queue.lock);
+    return unused;
+}
+
+static void submit(const char *line, size_t length)
+{
+    pthread_mutex_lock(&queue.lock);
+    struct batch *batch = queue.filling;
+    if (batch && batch->length + length <= BATCH_SIZE) {
+        memcpy(batch->text + batch->length, line, length);
+        batch->length += length;
+        pthread_cond_signal(&queue.changed);
+    } else if (batch) {
+        dropped_lines++;
+    }
+    pthread_mutex_unlock(&queue.lock);
+    if (!batch)
+        write_lines(line, length);
+}
+
+static void format_time(char *text, size_t size)
+{
+    struct timespec now;
+    struct tm parts;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    size_t length = strftime(text, size, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    snprintf(text + length, size - length, ".%03ldZ", now.tv_nsec / 1000000);
+}
+
+/* Returns the length, without a newline; 0 if out of memory. */
+static size_t format_line(char line[LINE_SIZE], const char *level, const char *message)
+{
+    char time[32];
+
+    format_time(time, sizeof(time));
+    if (line_format == LOG_FORMAT_TEXT)
+        return (size_t)snprintf(line, LINE_SIZE, "%s %s %s", time, level, message);
+    json_t *record = json_pack("{ss ss ss}", "time", time, "level", level, "message", message);
+    size_t length = json_dumpb(record, line, LINE_SIZE, JSON_COMPACT);
+    json_decref(record);
+    return length;
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
+    char message[TEXT_LINE_SIZE];
+    char line[LINE_SIZE];
+    va_list arguments;
+
+    if (!log_enabled(level))
+        return;
+    va_start(arguments, format);
+    text_format(message, format, arguments);
+    va_end(arguments);
+    size_t length = format_line(line, log_level_names[level], message);
+    if (length == 0) {
+        dropped_lines++;
+        return;
+    }
+    line[length] = '\n';
+    submit(line, length + 1);
+}
+
+void log_configure(enum log_level level, enum log_format format)
+{
+    threshold = level;
+    line_format = format;
+}
+
+int log_start(void)
+{
+    queue.filling = &batches[0];
+    int error = thread_start(&queue.thread, "log", THREAD_ANY_CPU, write_batches, NULL);
+    if (error)
+        queue.filling = NULL;
+    return error;
+}
+
+void log_stop(void)
+{
+    struct timespec deadline;
+
+    pthread_mutex_lock(&queue.lock);
+    bool running = queue.filling;
+    queue.stopping = true;
+    pthread_cond_signal(&queue.changed);
+    pthread_mutex_unlock(&queue.lock);
+    if (!running)
+        return;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    pthread_timedjoin_np(queue.thread, NULL, &deadline);
+}
+
+bool log_enabled(enum log_level level)
+{
+    return level <= threshold;
+}
+
+int64_t log_dropped_lines(void)
+{
+    return dropped_lines;
+}
+
+bool log_limit_allows(struct log_limit *limit)
+{
+    int64_t now = clock_now();
+    int64_t quiet_until = limit->quiet_until;
+
+    return now >= quiet_until &&
+           atomic_compare_exchange_strong(&limit->quiet_until, &quiet_until, now + LIMIT_PERIOD_MS);
+}

@@ -1,0 +1,38 @@
+/* The process log, on stderr. Between log_start() and log_stop() no call blocks: lines wait in a
+ * bounded queue for the log thread, and those that do not fit are counted. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/util.h"
+
+enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARN, LOG_LEVEL_INFO, LOG_LEVEL_DEBUG };
+enum log_format { LOG_FORMAT_TEXT, LOG_FORMAT_JSON };
+
+/* Indexed by the enums above, and ended by NULL. */
+extern const char *const log_level_names[];
+extern const char *const log_format_names[];
+
+/* Call before any thread starts. */
+void log_configure(enum log_level level, enum log_format format);
+int log_start(void);
+/* Waits a second at most for the queue to empty. */
+void log_stop(void);
+
+bool log_enabled(enum log_level level);
+PRINTF_LIKE(2) void log_write(enum log_level level, const char *format, ...);
+int64_t log_dropped_lines(void);
+
+#define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)
+#define log_warn(...) log_write(LOG_LEVEL_WARN, __VA_ARGS__)
+#define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_debug(...) log_write(LOG_LEVEL_DEBUG, __VA_ARGS__)
+
+/* Guards a message that traffic can repeat. Starts as all zeroes; threads may share one. */
+struct log_limit {
+    _Atomic int64_t quiet_until;
+};
+
+/* True at most once every ten seconds. */
+bool log_limit_allows(struct log_limit *limit);

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <stdarg.h>
+#include <stddef.h>
+
+#include "base/util.h"
+
+#define TEXT_LINE_SIZE 1024
+
+/* Formats one line that is safe in a log or a terminal: whatever is not printable ASCII becomes
+ * \xNN, and a line too long for TEXT_LINE_SIZE ends in "...". */
+__attribute__((format(printf, 2, 0))) void text_format(char line[TEXT_LINE_SIZE],
+                                                       const char *format, va_list arguments);
+PRINTF_LIKE(2) void text_print(char line[TEXT_LINE_SIZE], const char *format, ...);
+
+/* Prints such a line to stderr, after "millrace: ". For commands; a running proxy uses the log. */
+PRINTF_LIKE(1) void text_complain(const char *format, ...);
+
+/* Finds what a mistyped name was meant to be: start with {.typed = name}, offer each known name,
+ * then read `nearest`, which stays NULL if none came close. */
+struct suggestion {
+    const char *typed;
+    const char *nearest;
+    size_t distance;
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *known);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <pthread.h>
+
+#define THREAD_ANY_CPU (-1)
+
+/* Starts a thread that takes no signals and, unless `cpu` is THREAD_ANY_CPU, runs only there from
+ * its first instruction. Returns 0 or a negative errno. */
+int thread_start(pthread_t *thread, const char *name, int cpu, void *(*run)(void *),
+                 void *argument);

@@ -1,0 +1,193 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "admin/commands.h"
+#include "cli/command.h"
+
+#define KEEP_GOING (-1)
+
+static const struct command {
+    const char *name;  /* "" for the one that runs without a name */
+    const char *flags; /* the letters, in `flags` below, that it accepts */
+    bool takes_words;
+    int (*run)(const struct options *options);
+    const char *usage;
+    const char *help;
+} commands[] = {
+    {"", "clb", false, command_run, "-c FILE | -l ADDR -b ADDR..", "run in the foreground"},
+    {"check", "clbP", false, command_check, "check -c FILE [--print]", "validate a config offline"},
+    {"ctl", "cSJ", true, command_ctl, "ctl COMMAND [--json]", "ask a running instance"},
+};
+
+/* A capital stands for a flag with no short form. */
+static const struct flag {
+    char letter;
+    const char *name;
+    const char *value;
+    const char *help;
+} flags[] = {
+    {'c', "config", "FILE", "the config file"},
+    {'l', "listen", "ADDR", "listen here, without a file; repeatable; or MILLRACE_LISTEN"},
+    {'b', "backend", "ADDR", "forward here, without a file; repeatable; or MILLRACE_BACKENDS"},
+    {'P', "print", NULL, "check: show every effective value"},
+    {'S', "socket", "PATH", "ctl: the admin socket, if not the default or the one in -c FILE"},
+    {'J', "json", NULL, "ctl: answer in JSON"},
+    {'h', "help", NULL, "show this help"},
+    {'V', "version", NULL, "show the version"},
+};
+
+static int print_help(void)
+{
+    char left[64];
+
+    puts("millrace is a TCP proxy and load balancer.\n\nUsage:");
+    for (size_t index = 0; index < ARRAY_SIZE(commands); index++)
+        printf("  millrace %-30s %s\n", commands[index].usage, commands[index].help);
+    puts("\nOptions:");
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        char short_form[] = {'-', flag->letter, ',', '\0'};
+
+        snprintf(left, sizeof(left), "%3s --%s %s", flag->letter >= 'a' ? short_form : "",
+                 flag->name, flag->value ? flag->value : "");
+        printf("  %-22s %s\n", left, flag->help);
+    }
+    puts("\nCommands of ctl:");
+    for (size_t index = 0; admin_command_at(index); index++) {
+        const struct admin_command *command = admin_command_at(index);
+
+        snprintf(left, sizeof(left), "%s %s", command->name, command->arguments);
+        printf("  %-22s %s\n", left, command->help);
+    }
+    puts("\nADDR is host:port or [v6]:port; to listen, :port means all addresses.\n"
+         "SIGTERM and SIGINT drain; a second one stops at once.");
+    return EXIT_SUCCESS;
+}
+
+static int append_address(char **list, const char *address)
+{
+    char *longer;
+
+    if (asprintf(&longer, "%s,%s", *list ? *list : "", address) < 0) {
+        text_complain("out of memory");
+        return EXIT_FAILURE;
+    }
+    free(*list);
+    *list = longer;
+    return KEEP_GOING;
+}
+
+static int apply_flag(struct options *options, int letter)
+{
+    switch (letter) {
+    case 'c':
+        if (options->config_path)
+            return command_usage_error("give -c once; that file can @include others");
+        options->config_path = optarg;
+        return KEEP_GOING;
+    case 'l':
+        return append_address(&options->binds, optarg);
+    case 'b':
+        return append_address(&options->backends, optarg);
+    case 'S':
+        options->socket_path = optarg;
+        return KEEP_GOING;
+    case 'P':
+        options->print = true;
+        return KEEP_GOING;
+    case 'J':
+        options->json = true;
+        return KEEP_GOING;
+    case 'V':
+        puts("millrace " MILLRACE_VERSION);
+        return EXIT_SUCCESS;
+    default:
+        return print_help();
+    }
+}
+
+static int reject_flag(int letter, const char *argument)
+{
+    char problem[TEXT_LINE_SIZE];
+
+    if (letter == ':')
+        text_print(problem, "%s needs a value", argument);
+    else if (optopt && strncmp(argument, "--", 2) != 0)
+        text_print(problem, "unknown option -%c", optopt);
+    else
+        text_print(problem, "unknown option %s", argument);
+    return command_usage_error(problem);
+}
+
+/* Sets `given` for each letter that appears. */
+static int parse_flags(int argc, char **argv, struct options *options, bool given[UCHAR_MAX + 1])
+{
+    struct option long_forms[ARRAY_SIZE(flags) + 1] = {0};
+    int status = KEEP_GOING;
+    int letter;
+
+    for (size_t index = 0; index < ARRAY_SIZE(flags); index++)
+        long_forms[index] = (struct option){flags[index].name, flags[index].value != NULL, NULL,
+                                            flags[index].letter};
+    while (status == KEEP_GOING &&
+           (letter = getopt_long(argc, argv, ":c:l:b:h", long_forms, NULL)) != -1) {
+        given[letter] = true;
+        status = letter == ':' || letter == '?' ? reject_flag(letter, argv[optind - 1])
+                                                : apply_flag(options, letter);
+    }
+    return status;
+}
+
+static const struct command *find_command(const char *name, char problem[TEXT_LINE_SIZE])
+{
+    struct suggestion suggestion = {.typed = name};
+
+    for (size_t index = 0; index < ARRAY_SIZE(commands); index++) {
+        if (strcmp(commands[index].name, name) == 0)
+            return &commands[index];
+        if (*commands[index].name)
+            suggestion_offer(&suggestion, commands[index].name);
+    }
+    if (suggestion.nearest)
+        text_print(problem, "unknown command %s; did you mean %s?", name, suggestion.nearest);
+    else
+        text_print(problem, "unknown command %s; a config file goes after -c", name);
+    return NULL;
+}
+
+static int dispatch(int count, char **words, struct options *options, const bool *given)
+{
+    char problem[TEXT_LINE_SIZE] = "";
+    const struct command *command = find_command(count > 0 ? words[0] : "", problem);
+
+    if (!command)
+        return command_usage_error(problem);
+    options->words = (const char *const *)words + (count > 0);
+    options->word_count = (size_t)MAX(count - 1, 0);
+    if (options->word_count > 0 && !command->takes_words)
+        text_print(problem, "unexpected %s; a config file goes after -c", options->words[0]);
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++)
+        if (given[(unsigned char)flag->letter] && !strchr(command->flags, flag->letter))
+            text_print(problem, "--%s does not go with: millrace %s", flag->name, command->usage);
+    return *problem ? command_usage_error(problem) : command->run(options);
+}
+
+int cli_main(int argc, char **argv)
+{
+    struct options options = {0};
+    bool given[UCHAR_MAX + 1] = {0};
+    int status = parse_flags(argc, argv, &options, given);
+
+    if (status == KEEP_GOING)
+        status = dispatch(argc - optind, argv + optind, &options, given);
+    free(options.binds);
+    free(options.backends);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    if (errno != EPIPE)
+        text_complain("cannot write the output: %s", strerror(errno));
+    return EXIT_FAILURE;
+}

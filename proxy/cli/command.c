@@ -1,0 +1,42 @@
+#include "cli/command.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "control/topology.h"
+
+int command_usage_error(const char *problem)
+{
+    text_complain("%s", problem);
+    fputs("Try millrace --help.\n", stderr);
+    return EXIT_USAGE;
+}
+
+static const char *flag_or_variable(const char *flag, const char *variable)
+{
+    const char *value = flag ? flag : getenv(variable);
+
+    return value && *value ? value : NULL;
+}
+
+struct config *command_load_config(const struct options *options, int *status)
+{
+    struct config_words words = topology_words();
+    const char *binds = flag_or_variable(options->binds, "MILLRACE_LISTEN");
+    const char *backends = flag_or_variable(options->backends, "MILLRACE_BACKENDS");
+
+    *status = EXIT_FAILURE;
+    if (options->config_path && (options->binds || options->backends))
+        *status = command_usage_error("give either -c FILE, or -l and -b");
+    else if (options->config_path)
+        return config_from_file(options->config_path, &words, stderr);
+    else if (binds && backends)
+        return config_from_addresses(binds, backends, &words, stderr);
+    else if (binds)
+        *status = command_usage_error("no backend: give -b ADDR, or set MILLRACE_BACKENDS");
+    else if (backends)
+        *status = command_usage_error("nowhere to listen: give -l ADDR, or set MILLRACE_LISTEN");
+    else
+        *status = command_usage_error("give -c FILE, or -l ADDR and -b ADDR");
+    return NULL;
+}

@@ -1,0 +1,26 @@
+/* What the commands share. Each returns the exit status. */
+#pragma once
+
+#include "config/config.h"
+
+#define EXIT_USAGE 2
+
+struct options {
+    const char *config_path;
+    char *binds; /* of all the -l, with commas between; NULL without any */
+    char *backends;
+    const char *socket_path;
+    bool print;
+    bool json;
+    const char *const *words; /* those after the command's name */
+    size_t word_count;
+};
+
+int command_run(const struct options *options);
+int command_check(const struct options *options);
+int command_ctl(const struct options *options);
+
+/* From the file, the flags or the environment. On failure it has said why, and sets `status`. */
+struct config *command_load_config(const struct options *options, int *status);
+/* Prints the problem with a pointer to --help, and returns EXIT_USAGE. */
+int command_usage_error(const char *problem);

@@ -1,0 +1,129 @@
+#include "config/config.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/reader.h"
+
+#define SEPARATORS ", \t\r\n"
+#define DEFAULT_NAME "default"
+
+static struct config *build(const config_t *tree, struct source *source,
+                            const struct config_words *words)
+{
+    struct config *config = calloc(1, sizeof(*config));
+
+    if (!config) {
+        source_error(source, 0, "out of memory");
+        return NULL;
+    }
+    config->words = *words;
+    config_read_settings(config, source, config_root_setting(tree));
+    if (!source->out_of_memory)
+        config_cross_check(config, source, config_root_setting(tree));
+    if (source->error_count == 0)
+        return config;
+    config_free(config);
+    return NULL;
+}
+
+static void report_syntax_error(const config_t *tree, struct source *source)
+{
+    unsigned line = (unsigned)config_error_line(tree);
+    const char *text = source->text;
+
+    for (unsigned passed = 1; passed < line && strchr(text, '\n'); passed++)
+        text = strchr(text, '\n') + 1;
+    text += strspn(text, " ");
+    if (!text[strspn(text, " \n")])
+        source_error(source, line, "the file ends too early; is a }, ] or ) missing?");
+    else if (strstr(config_error_text(tree), "duplicate"))
+        source_error(source, line, "a name is set twice in its group; remove one: %.*s",
+                     (int)MIN(strcspn(text, "\n"), 200), text);
+    else
+        source_error(source, line,
+                     "%s; write name = value; with text in double quotes and names that begin "
+                     "with a letter: %.*s",
+                     config_error_text(tree), (int)MIN(strcspn(text, "\n"), 200), text);
+}
+
+struct config *config_from_file(const char *path, const struct config_words *words, FILE *errors)
+{
+    struct source source = {.errors = errors};
+    struct config *config = NULL;
+    config_t tree;
+
+    config_init(&tree);
+    if (source_read(&source, path)) {
+        if (config_read_string(&tree, source.text))
+            config = build(&tree, &source, words);
+        else
+            report_syntax_error(&tree, &source);
+    }
+    config_destroy(&tree);
+    source_free(&source);
+    return config;
+}
+
+static config_setting_t *add_default_group(config_t *tree, const char *section)
+{
+    return config_setting_add(
+        config_setting_add(config_root_setting(tree), section, CONFIG_TYPE_GROUP), DEFAULT_NAME,
+        CONFIG_TYPE_GROUP);
+}
+
+static bool add_addresses(config_setting_t *group, const char *name, const char *addresses)
+{
+    config_setting_t *list = config_setting_add(group, name, CONFIG_TYPE_LIST);
+    char *copy = strdup(addresses);
+    char *rest = copy;
+
+    if (!copy)
+        return false;
+    for (char *address; (address = strsep(&rest, SEPARATORS));)
+        if (*address)
+            config_setting_set_string_elem(list, -1, address);
+    free(copy);
+    return true;
+}
+
+struct config *config_from_addresses(const char *binds, const char *backends,
+                                     const struct config_words *words, FILE *errors)
+{
+    struct source source = {.errors = errors};
+    struct config *config = NULL;
+    config_t tree;
+
+    config_init(&tree);
+    config_setting_t *listener = add_default_group(&tree, "listeners");
+    config_setting_set_string(config_setting_add(listener, "pool", CONFIG_TYPE_STRING),
+                              DEFAULT_NAME);
+    if (add_addresses(listener, "bind", binds) &&
+        add_addresses(add_default_group(&tree, "pools"), "backends", backends))
+        config = build(&tree, &source, words);
+    else
+        source_error(&source, 0, "out of memory");
+    config_destroy(&tree);
+    return config;
+}
+
+void config_free(struct config *config)
+{
+    while (config && config->allocations) {
+        struct allocation *allocation = config->allocations;
+
+        config->allocations = allocation->next;
+        free(allocation);
+    }
+    free(config);
+}
+
+struct endpoint config_endpoint(const struct config_text *address)
+{
+    struct endpoint endpoint;
+    const char *problem = endpoint_parse(&endpoint, address->text);
+
+    assert(!problem);
+    return endpoint;
+}

@@ -1,0 +1,100 @@
+#include <ctype.h>
+#include <string.h>
+
+#include "config/values.h"
+
+#define INDENT 2
+
+struct printer {
+    const struct config_words *words;
+    FILE *output;
+    int indent;
+};
+
+static void print_group(struct printer *printer, const struct schema *schema, const char *group);
+
+static void print_text(FILE *output, const struct config_text *text)
+{
+    fputc('"', output);
+    for (const char *next = text->text; *next; next++) {
+        if (!isprint((unsigned char)*next))
+            fprintf(output, "\\x%02x", (unsigned char)*next);
+        else
+            fprintf(output, "%s%c", *next == '"' || *next == '\\' ? "\\" : "", *next);
+    }
+    fputc('"', output);
+}
+
+static void print_braced(struct printer *printer, const struct schema *schema, const char *group)
+{
+    fputs("{\n", printer->output);
+    printer->indent += INDENT;
+    print_group(printer, schema, group);
+    printer->indent -= INDENT;
+    fprintf(printer->output, "%*s}", printer->indent, "");
+}
+
+static void print_items(struct printer *printer, const struct setting *setting, const void *field)
+{
+    const struct schema *schema = setting->schema;
+    bool named = setting->type == SETTING_NAMED;
+    struct config_list list;
+
+    memcpy(&list, field, sizeof(list));
+    fputs(named ? "{\n" : "(\n", printer->output);
+    printer->indent += INDENT;
+    for (size_t index = 0; index < list.count; index++) {
+        const void *item = (const char *)list.items + index * schema->struct_size;
+
+        fprintf(printer->output, "%*s", printer->indent, "");
+        if (named)
+            fprintf(printer->output, "%s = ", ((const struct config_text *)item)->text);
+        if (schema->count == 1)
+            print_text(printer->output, item);
+        else
+            print_braced(printer, schema, item);
+        fputs(named ? ";\n" : index + 1 < list.count ? ",\n" : "\n", printer->output);
+    }
+    printer->indent -= INDENT;
+    fprintf(printer->output, "%*s%c", printer->indent, "", named ? '}' : ')');
+}
+
+static void print_setting(struct printer *printer, const struct setting *setting, const void *field)
+{
+    char text[VALUE_TEXT_SIZE];
+    const char *content = NULL;
+
+    /* Every field but a number begins with a pointer, which is NULL if it was not set. */
+    if (!value_is_number(setting->type)) {
+        memcpy(&content, field, sizeof(content));
+        if (!content) {
+            fprintf(printer->output, "%*s# %s: none\n", printer->indent, "", setting->name);
+            return;
+        }
+    }
+    fprintf(printer->output, "%*s%s = ", printer->indent, "", setting->name);
+    if (!content) {
+        value_format(setting, printer->words, *(const int64_t *)field, text);
+        fputs(text, printer->output);
+    } else if (!setting->schema) {
+        print_text(printer->output, field);
+    } else if (setting->type == SETTING_GROUP) {
+        print_braced(printer, setting->schema, content);
+    } else {
+        print_items(printer, setting, field);
+    }
+    fputs(";\n", printer->output);
+}
+
+static void print_group(struct printer *printer, const struct schema *schema, const char *group)
+{
+    for (size_t index = 0; index < schema->count; index++)
+        print_setting(printer, &schema->settings[index], group + schema->settings[index].offset);
+}
+
+void config_print(const struct config *config, FILE *output)
+{
+    struct printer printer = {.words = &config->words, .output = output};
+
+    print_group(&printer, &config_schema, (const char *)config);
+}

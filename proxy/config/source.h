@@ -1,0 +1,31 @@
+/* The text that libconfig is given, and where each of its lines came from. Private to config/. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "base/util.h"
+
+/* From line `first_line` of the joined text on, lines come from `path`, starting at `file_line`. */
+struct source_span {
+    unsigned first_line;
+    unsigned file_line;
+    char *path;
+};
+
+/* Set `errors` and zero the rest. Without spans, errors are blamed on the command line. */
+struct source {
+    FILE *errors;
+    unsigned error_count;
+    bool out_of_memory; /* the config has holes that no mistake explains */
+    char *text;
+    struct source_span *spans;
+    size_t span_count;
+};
+
+/* Reads a file and what it includes into `text`. False if it reported an error. */
+bool source_read(struct source *source, const char *path);
+void source_free(struct source *source);
+
+/* Reports a mistake at a line of the joined text. */
+PRINTF_LIKE(3) void source_error(struct source *source, unsigned line, const char *format, ...);

@@ -1,0 +1,197 @@
+#include "config/values.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
+#define LONGEST_NUMBER 10 /* digits; such a number of days still fits in milliseconds */
+#define DURATION_TEXT_SIZE 32
+
+static const char *const booleans[] = {"false", "true", NULL};
+
+static const struct unit {
+    const char *name;
+    int64_t milliseconds;
+} units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
+
+bool value_is_number(enum setting_type type)
+{
+    return type <= SETTING_CHOICE;
+}
+
+/* Reads the digits at `*text` and moves past them. */
+static bool take_digits(const char **text, int64_t *value)
+{
+    size_t length = strspn(*text, DIGITS);
+
+    *value = strtoll(*text, NULL, 10);
+    *text += length;
+    return length > 0 && length <= LONGEST_NUMBER;
+}
+
+static bool parse_duration(const char *text, int64_t *value)
+{
+    int64_t whole;
+    int64_t fraction = 0;
+    int64_t scale = 1;
+
+    if (!take_digits(&text, &whole))
+        return false;
+    if (*text == '.') {
+        const char *digit = ++text;
+
+        if (!take_digits(&text, &fraction))
+            return false;
+        for (; digit < text; digit++)
+            scale *= 10;
+    }
+    text += *text == ' ';
+    for (const struct unit *unit = units; unit < units + ARRAY_SIZE(units); unit++) {
+        if (strcmp(text, unit->name) == 0) {
+            *value = whole * unit->milliseconds + fraction * unit->milliseconds / scale;
+            return fraction * unit->milliseconds % scale == 0;
+        }
+    }
+    return false;
+}
+
+static bool parse_word(const char *const *words, const char *text, int64_t *value)
+{
+    for (*value = 0; words[*value]; ++*value)
+        if (strcasecmp(words[*value], text) == 0)
+            return true;
+    return false;
+}
+
+bool value_parse(const struct setting *setting, const struct config_words *words, const char *text,
+                 int64_t *value)
+{
+    if (setting->may_be_auto && strcasecmp(text, "auto") == 0) {
+        *value = CONFIG_AUTO;
+        return true;
+    }
+    if (setting->may_be_off && strcasecmp(text, "off") == 0) {
+        *value = NEVER;
+        return true;
+    }
+    if (setting->type == SETTING_BOOLEAN)
+        return parse_word(booleans, text, value);
+    if (setting->type == SETTING_CHOICE)
+        return parse_word(setting_words(setting, words), text, value);
+    bool parsed = setting->type == SETTING_DURATION ? parse_duration(text, value)
+                                                    : take_digits(&text, value) && !*text;
+    return parsed && *value >= setting->min && *value <= setting->max;
+}
+
+static const char *format_duration(int64_t value, char text[DURATION_TEXT_SIZE])
+{
+    const struct unit *unit = units;
+
+    while (value % unit->milliseconds != 0)
+        unit++;
+    snprintf(text, DURATION_TEXT_SIZE, "\"%" PRId64 "%s\"", value / unit->milliseconds,
+             value ? unit->name : "s");
+    return text;
+}
+
+void value_format(const struct setting *setting, const struct config_words *words, int64_t value,
+                  char text[VALUE_TEXT_SIZE])
+{
+    if (value == CONFIG_AUTO || value == NEVER)
+        snprintf(text, VALUE_TEXT_SIZE, "\"%s\"", value == NEVER ? "off" : "auto");
+    else if (setting->type == SETTING_BOOLEAN)
+        snprintf(text, VALUE_TEXT_SIZE, "%s", booleans[value]);
+    else if (setting->type == SETTING_CHOICE)
+        snprintf(text, VALUE_TEXT_SIZE, "\"%s\"", setting_words(setting, words)[value]);
+    else if (setting->type == SETTING_DURATION)
+        format_duration(value, text);
+    else
+        snprintf(text, VALUE_TEXT_SIZE, "%" PRId64, value);
+}
+
+PRINTF_LIKE(2) static void append(char text[VALUE_TEXT_SIZE], const char *format, ...)
+{
+    size_t used = strlen(text);
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text + used, VALUE_TEXT_SIZE - used, format, arguments);
+    va_end(arguments);
+}
+
+void value_describe(const struct setting *setting, const struct config_words *words,
+                    char text[VALUE_TEXT_SIZE])
+{
+    char low[DURATION_TEXT_SIZE];
+    char high[DURATION_TEXT_SIZE];
+
+    text[0] = '\0';
+    if (setting->type == SETTING_BOOLEAN)
+        append(text, "true or false");
+    else if (setting->type == SETTING_NUMBER)
+        append(text, "a whole number from %" PRId64 " to %" PRId64, setting->min, setting->max);
+    else if (setting->type == SETTING_DURATION)
+        append(text, "a duration with a unit (ms, s, m, h or d), from %s to %s",
+               format_duration(setting->min, low), format_duration(setting->max, high));
+    else
+        for (const char *const *word = setting_words(setting, words); *word; word++)
+            append(text, "%s\"%s\"", !*text ? "" : word[1] ? ", " : " or ", *word);
+    if (setting->may_be_auto)
+        append(text, ", or \"auto\"");
+    if (setting->may_be_off)
+        append(text, ", or \"off\"");
+}
+
+/* `name` follows a "${". Returns what follows the "}", or NULL. */
+static const char *expand_variable(const char *name, FILE *output, char problem[VALUE_TEXT_SIZE])
+{
+    char variable[VALUE_TEXT_SIZE];
+    size_t length = strspn(name, NAME_CHARACTERS);
+    const char *end = strchr(name, '}');
+    bool has_default = strncmp(name + length, ":-", 2) == 0;
+
+    if (!end || length == 0 || length >= sizeof(variable) ||
+        (name + length != end && !has_default)) {
+        append(problem, "write a variable as ${NAME} or ${NAME:-default}");
+        return NULL;
+    }
+    snprintf(variable, sizeof(variable), "%.*s", (int)length, name);
+    const char *value = getenv(variable);
+    if (has_default && (!value || !*value)) {
+        fwrite(name + length + 2, 1, (size_t)(end - name) - length - 2, output);
+    } else if (value) {
+        fputs(value, output);
+    } else {
+        append(problem, "%s is not set in the environment; set it, or write ${%s:-default}",
+               variable, variable);
+        return NULL;
+    }
+    return end + 1;
+}
+
+char *value_expand(const char *text, char problem[VALUE_TEXT_SIZE])
+{
+    char *expanded = NULL;
+    size_t size;
+    FILE *output = open_memstream(&expanded, &size);
+
+    problem[0] = '\0';
+    while (output && text && *text) {
+        if (strncmp(text, "${", 2) == 0)
+            text = expand_variable(text + 2, output, problem);
+        else
+            fputc(*text++, output);
+    }
+    if ((!output || (ferror(output) | fclose(output))) && text)
+        append(problem, "out of memory");
+    if (!*problem)
+        return expanded;
+    free(expanded);
+    return NULL;
+}

@@ -1,0 +1,23 @@
+/* The addresses listened on. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "control/sizing.h"
+#include "routing/listener.h"
+
+/* One address, with a socket for each worker. A socket is -1 here once its worker has it. */
+struct binding {
+    struct listener *listener; /* kept alive by the snapshot */
+    union address address;
+    STAILQ_ENTRY(binding) link;
+    size_t socket_count;
+    int sockets[];
+};
+
+STAILQ_HEAD(bindings, binding);
+
+/* Listens on every address of a listener. On failure it logs the cause and returns false. */
+bool bindings_add(struct bindings *bindings, struct listener *listener,
+                  const struct listener_config *config, const struct sizing *sizing);
+void bindings_close(struct bindings *bindings);

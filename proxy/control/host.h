@@ -1,0 +1,21 @@
+/* What this host allows the process. */
+#pragma once
+
+#include <sched.h>
+
+#include "control/cgroup.h"
+
+struct host {
+    cpu_set_t cpus;
+    struct cgroup_limits cgroup;
+    int64_t descriptors;
+    int64_t pipe_quota;   /* bytes, for all pipes of this user; 0 if there is no limit */
+    int64_t largest_pipe; /* bytes */
+};
+
+/* Raises the descriptor limit as far as it goes, and looks at the rest. */
+void host_survey(struct host *host);
+/* The allowed CPU of that rank, starting again after the last. */
+int host_cpu(const struct host *host, unsigned rank);
+/* Call before any thread starts: with threads, each doubling of the table stalls them all. */
+void host_grow_descriptor_table(int64_t descriptors);

@@ -1,0 +1,142 @@
+#include "control/instance.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "control/choices.h"
+#include "control/privileges.h"
+#include "control/shutdown.h"
+#include "control/topology.h"
+
+static void size_up(struct instance *instance)
+{
+    const struct config *config = instance->config;
+    const struct sizing *sizing = &instance->sizing;
+
+    host_survey(&instance->host);
+    instance->sizing = sizing_choose(config, &instance->host);
+    host_grow_descriptor_table(sizing->descriptors);
+    instance->shared.zero_copy = (enum zero_copy)config->zero_copy;
+    instance->shared.max_connections = sizing->max_connections;
+    instance->shared.pipes_per_worker = sizing->pipes_per_worker;
+    instance->shared.pipe_size = sizing->pipe_size;
+    instance->shared.receive_buffer = sizing->receive_buffer;
+    if (config->max_connections > sizing->max_connections)
+        log_warn("max_connections = %" PRId64 " is lowered to %" PRId64 ", all that %" PRId64
+                 " descriptors can serve; raise the descriptor limit (ulimit -n)",
+                 config->max_connections, sizing->max_connections, instance->host.descriptors);
+}
+
+static void log_libevent(int severity, const char *message)
+{
+    log_write(severity >= EVENT_LOG_WARN ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "%s", message);
+}
+
+static bool open_loop(struct instance *instance)
+{
+    event_set_log_callback(log_libevent);
+    instance->base = event_base_new();
+    if (instance->base && shutdown_watch_signals(instance))
+        return true;
+    log_error("cannot set up the control loop: out of descriptors or memory");
+    return false;
+}
+
+static bool bind_listeners(struct instance *instance)
+{
+    for (size_t index = 0; index < instance->config->listeners.count; index++)
+        if (!bindings_add(&instance->bindings, instance->snapshot->routings[index].listener,
+                          &instance->config->listeners.items[index], &instance->sizing))
+            return false;
+    return true;
+}
+
+static bool start_log(void)
+{
+    int error = log_start();
+
+    if (error)
+        log_error("cannot start the log thread: %s", strerror(-error));
+    return !error;
+}
+
+bool instance_open(struct instance *instance, const struct config *config)
+{
+    *instance = (struct instance){.config = config, .started_at = clock_now()};
+    STAILQ_INIT(&instance->bindings);
+    log_configure((enum log_level)config->log_level, (enum log_format)config->log_format);
+    size_up(instance);
+    if (!privileges_switch_user(config))
+        return false;
+    instance->snapshot = topology_build(config);
+    return instance->snapshot && open_loop(instance) && bind_listeners(instance) &&
+           choose_steering(instance) && privileges_drop_rest(config) && start_log() &&
+           choose_zero_copy(instance) && choose_engine_and_start_workers(instance);
+}
+
+static bool start_checks(struct instance *instance)
+{
+    for (size_t index = 0; index < instance->config->pools.count; index++) {
+        const struct check_config *check = instance->config->pools.items[index].check;
+
+        if (check && checkers_add_pool(&instance->checkers, instance->base,
+                                       instance->snapshot->pools[index], check) < 0)
+            return false;
+    }
+    return true;
+}
+
+static bool put_to_work(struct instance *instance, size_t index)
+{
+    struct worker *worker = instance->workers[index];
+    struct binding *binding;
+
+    if (worker_publish(worker, instance->snapshot) < 0)
+        return false;
+    STAILQ_FOREACH (binding, &instance->bindings, link) {
+        if (worker_listen(worker, binding->listener, binding->sockets[index]) < 0)
+            return false;
+        binding->sockets[index] = -1;
+    }
+    return true;
+}
+
+#define CHOICE_FORMAT "%s%s%s%s"
+#define CHOICE(choice)                                                                             \
+    (choice).name, *(choice).why ? " (" : "", (choice).why, *(choice).why ? ")" : ""
+
+bool instance_run(struct instance *instance)
+{
+    bool started = start_checks(instance);
+
+    for (size_t index = 0; started && index < instance->worker_count; index++)
+        started = put_to_work(instance, index);
+    if (started) {
+        log_info("millrace " MILLRACE_VERSION " ready: engine " CHOICE_FORMAT
+                 ", steering " CHOICE_FORMAT ", zero-copy " CHOICE_FORMAT
+                 ", workers %zu%s, max_connections %" PRId64,
+                 CHOICE(instance->engine), CHOICE(instance->steering), CHOICE(instance->zero_copy),
+                 instance->worker_count, instance->sizing.pin_workers ? " pinned" : "",
+                 instance->sizing.max_connections);
+    } else {
+        log_error("cannot start serving: out of memory");
+        shutdown_begin(instance, 0);
+    }
+    event_base_dispatch(instance->base);
+    return started;
+}
+
+void instance_close(struct instance *instance)
+{
+    while (instance->worker_count > 0)
+        worker_stop(instance->workers[--instance->worker_count]);
+    checkers_stop(&instance->checkers);
+    bindings_close(&instance->bindings);
+    steering_close(instance->shared.steering);
+    snapshot_release(instance->snapshot);
+    shutdown_forget_signals(instance);
+    if (instance->base)
+        event_base_free(instance->base);
+    log_stop();
+}

@@ -1,0 +1,48 @@
+/* A running proxy, as the control thread holds it. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "control/bindings.h"
+#include "health/checker.h"
+#include "worker/worker.h"
+
+#define CHOICE_NOTE_SIZE 200
+
+/* What is in use, and unless it is the best or was asked for, why. */
+struct choice {
+    const char *name;
+    char why[CHOICE_NOTE_SIZE];
+};
+
+enum instance_state { INSTANCE_SERVING, INSTANCE_DRAINING, INSTANCE_ABORTING };
+
+struct instance {
+    struct worker_shared shared;
+    const struct config *config;
+    struct host host;
+    struct sizing sizing;
+    struct choice engine;
+    struct choice steering;
+    struct choice zero_copy;
+
+    struct event_base *base;
+    struct snapshot *snapshot;
+    struct bindings bindings;
+    struct checkers checkers;
+    struct worker *workers[CONFIG_MAX_WORKERS];
+    size_t worker_count;
+
+    enum instance_state state;
+    int64_t started_at;
+    int64_t drain_deadline;
+    struct event *signals[4];
+    struct event *drain_poll;
+};
+
+/* Binds and starts the workers, which do not accept yet. The config must outlive the instance. On
+ * failure it logs the cause and returns false. Call instance_close() either way. */
+bool instance_open(struct instance *instance, const struct config *config);
+/* Serves until a signal has drained it. False if it could not start. */
+bool instance_run(struct instance *instance);
+void instance_close(struct instance *instance);

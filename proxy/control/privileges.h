@@ -1,0 +1,11 @@
+/* The `user` setting. Capabilities are per thread, so call both before any thread starts. Each
+ * does nothing if no user is set, and on failure logs the cause and returns false. */
+#pragma once
+
+#include "config/config.h"
+
+/* Becomes the user, keeping only the capabilities that binding and steering need. This comes before
+ * any socket, because a reuseport group belongs to one uid. */
+bool privileges_switch_user(const struct config *config);
+/* Gives up those too. */
+bool privileges_drop_rest(const struct config *config);

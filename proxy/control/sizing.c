@@ -1,0 +1,80 @@
+#include "control/sizing.h"
+
+#include "base/util.h"
+#include "io/pipes.h"
+
+#define FIXED_DESCRIPTORS 24 /* standard streams, the control loop, the admin socket's clients */
+#define WORKER_DESCRIPTORS 2 /* its engine and its mailbox */
+
+#define LARGEST_PIPE MIB
+#define WANTED_PIPES 4
+#define MOST_PIPES 32
+
+#define FIXED_MEMORY (8 * MIB)
+#define SESSION_MEMORY (16 * KIB) /* mostly the kernel's, with little queued */
+#define TIGHT_MEMORY (256 * MIB)
+#define TIGHT_RECEIVE_BUFFER (64 * KIB)
+
+static void size_workers(struct sizing *sizing, const struct config *config,
+                         const struct host *host)
+{
+    int64_t cpus = CPU_COUNT(&host->cpus);
+    int64_t quota = (int64_t)(host->cgroup.cpus + 0.999);
+
+    sizing->workers = config->workers;
+    if (config->workers == CONFIG_AUTO)
+        sizing->workers = quota > 0 ? MIN(cpus, quota) : cpus;
+    sizing->pin_workers = config->pin_workers == CONFIG_AUTO ? sizing->workers == cpus && quota == 0
+                                                             : config->pin_workers;
+}
+
+/* Pipes take at most half of the user's quota, and an eighth of the memory and the descriptors. */
+static void size_pipes(struct sizing *sizing, const struct host *host)
+{
+    int64_t bytes = host->pipe_quota > 0 ? host->pipe_quota / 2 : INT64_MAX;
+
+    if (host->cgroup.memory > 0)
+        bytes = MIN(bytes, host->cgroup.memory / 8);
+    bytes /= sizing->workers;
+    sizing->pipe_size = LARGEST_PIPE;
+    while (sizing->pipe_size > PIPE_SMALLEST_SIZE &&
+           (sizing->pipe_size > host->largest_pipe || bytes / sizing->pipe_size < WANTED_PIPES))
+        sizing->pipe_size /= 2;
+    sizing->pipes_per_worker = MIN(bytes / sizing->pipe_size, MOST_PIPES);
+    sizing->pipes_per_worker =
+        MIN(sizing->pipes_per_worker, host->descriptors / 16 / sizing->workers);
+}
+
+static int64_t count_reserved(const struct sizing *sizing, const struct config *config)
+{
+    int64_t per_worker = WORKER_DESCRIPTORS + 2 * sizing->pipes_per_worker;
+    int64_t probes = 0;
+
+    /* For each address, a listening socket and a connection that waits for a place. */
+    for (size_t index = 0; index < config->listeners.count; index++)
+        per_worker += 2 * (int64_t)config->listeners.items[index].binds.count;
+    for (size_t index = 0; index < config->pools.count; index++)
+        if (config->pools.items[index].check)
+            probes += (int64_t)config->pools.items[index].backends.count;
+    return FIXED_DESCRIPTORS + probes + sizing->workers * per_worker;
+}
+
+struct sizing sizing_choose(const struct config *config, const struct host *host)
+{
+    struct sizing sizing = {0};
+    int64_t memory = host->cgroup.memory;
+
+    size_workers(&sizing, config, host);
+    size_pipes(&sizing, host);
+    int64_t reserved = count_reserved(&sizing, config);
+    int64_t sessions = (host->descriptors - reserved) / 2;
+    if (config->max_connections != CONFIG_AUTO)
+        sessions = MIN(sessions, config->max_connections);
+    else if (memory > 0)
+        sessions = MIN(sessions, MAX(memory - FIXED_MEMORY, memory / 4) / SESSION_MEMORY);
+    sizing.max_connections = MAX(sessions, 1);
+    sizing.descriptors = MIN(reserved + 2 * sizing.max_connections, host->descriptors);
+    if (memory > 0 && memory <= TIGHT_MEMORY)
+        sizing.receive_buffer = TIGHT_RECEIVE_BUFFER;
+    return sizing;
+}

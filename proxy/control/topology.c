@@ -1,0 +1,57 @@
+#include "control/topology.h"
+
+#include "discovery/static.h"
+#include "health/probe.h"
+#include "routing/balancer.h"
+
+struct config_words topology_words(void)
+{
+    struct config_words words = {0};
+
+    for (size_t index = 0; balancer_at(index); index++)
+        words.balancers[index] = balancer_at(index)->name;
+    for (size_t index = 0; probe_kind_at(index); index++)
+        words.probes[index] = probe_kind_at(index)->name;
+    return words;
+}
+
+static bool out_of_memory(void)
+{
+    log_error("out of memory");
+    return false;
+}
+
+static bool add_pool(struct snapshot *snapshot, const struct pool_config *config)
+{
+    struct pool *pool = pool_create(config);
+
+    if (!pool)
+        return out_of_memory();
+    snapshot_add_pool(snapshot, pool);
+    return discover_static(pool, config) && (pool_seal(pool) == 0 || out_of_memory());
+}
+
+static bool add_listener(struct snapshot *snapshot, const struct listener_config *config)
+{
+    struct listener *listener = listener_create(config);
+
+    if (!listener)
+        return out_of_memory();
+    snapshot_add_listener(snapshot, listener, snapshot->pools[config->pool_index]);
+    return true;
+}
+
+struct snapshot *topology_build(const struct config *config)
+{
+    struct snapshot *snapshot = snapshot_create(config->listeners.count, config->pools.count);
+    bool built = snapshot || out_of_memory();
+
+    for (size_t index = 0; built && index < config->pools.count; index++)
+        built = add_pool(snapshot, &config->pools.items[index]);
+    for (size_t index = 0; built && index < config->listeners.count; index++)
+        built = add_listener(snapshot, &config->listeners.items[index]);
+    if (built)
+        return snapshot;
+    snapshot_release(snapshot);
+    return NULL;
+}

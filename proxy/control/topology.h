@@ -1,0 +1,10 @@
+#pragma once
+
+#include "routing/snapshot.h"
+
+/* The names to load a config with. */
+struct config_words topology_words(void);
+
+/* A snapshot with the config's listeners and pools, in the config's order. On failure it logs the
+ * cause and returns NULL. */
+struct snapshot *topology_build(const struct config *config);

@@ -1,0 +1,40 @@
+/* What an engine implements. Private to io/. */
+#pragma once
+
+#include "base/counter.h"
+#include "io/io.h"
+
+struct io_engine {
+    const char *name;
+    int (*open)(struct io **io);
+    void (*close)(struct io *io);
+    void (*wait)(struct io *io, int timeout_ms);
+    void (*dispatch)(struct io *io);
+    /* The request is already recorded in its slot. */
+    void (*start)(struct io *io, struct io_socket *socket, enum io_request request);
+    /* Must end with io_defer() once both slots are idle. */
+    void (*stop)(struct io *io, struct io_socket *socket);
+    /* Only for an engine that lends buffers. */
+    void (*release)(struct io *io, struct io_buffer *buffer);
+    int (*prepare_zero_copy)(struct io *io);
+    struct io_buffer *(*take_zero_copy)(struct io *io, const struct io_socket *socket, bool insist);
+};
+
+/* The first member of an engine's own state. */
+struct io {
+    const struct io_engine *engine;
+    bool has_zero_copy;
+    struct counter buffers_lent;
+    STAILQ_HEAD(, io_socket) deferred;
+};
+
+extern const struct io_engine io_uring_engine;
+extern const struct io_engine io_epoll_engine;
+
+/* At the end of this turn, reports `stopped` if the socket is stopping, and otherwise wakes its
+ * requests as if they were ready. */
+void io_defer(struct io *io, struct io_socket *socket);
+
+/* Each frees the slot of a request that only waits, and runs its handler. */
+void io_wake_input(struct io_socket *socket);
+void io_wake_output(struct io_socket *socket, bool may_have_failed);

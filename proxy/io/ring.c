@@ -1,0 +1,124 @@
+#include "io/ring.h"
+
+#include <errno.h>
+#include <sched.h>
+
+#define LARGEST_QUEUE 256
+#define SMALLEST_QUEUE 16
+#define COMPLETIONS_PER_ENTRY 8
+
+#define RING_FEAT_NO_IOWAIT (1U << 17)
+#define RING_ENTER_NO_IOWAIT (1U << 7)
+
+/* Rings count against RLIMIT_MEMLOCK, which other processes of this user may have used up. */
+static int create(struct io_uring *uring)
+{
+    int error = -ENOMEM;
+
+    for (unsigned size = LARGEST_QUEUE; size >= SMALLEST_QUEUE && error == -ENOMEM; size /= 2) {
+        struct io_uring_params params = {
+            .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
+                     IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE,
+            .cq_entries = size * COMPLETIONS_PER_ENTRY,
+        };
+
+        error = io_uring_queue_init_params(size, uring, &params);
+    }
+    return error;
+}
+
+/* Runs the one queued request, which names no descriptor. The kernel checks its flags first, so
+ * EBADF means that it knows them all. */
+static int try_request(struct ring *ring, bool *understood)
+{
+    struct io_uring_cqe *completion;
+    int error = io_uring_submit_and_wait(&ring->uring, 1);
+
+    if (error < 0)
+        return error;
+    for (bool more = true; more; io_uring_cqe_seen(&ring->uring, completion)) {
+        error = io_uring_wait_cqe(&ring->uring, &completion);
+        if (error)
+            return error;
+        if (completion->res == -EBADF)
+            *understood = true;
+        more = completion->flags & IORING_CQE_F_MORE;
+    }
+    return 0;
+}
+
+static int find_features(struct ring *ring)
+{
+    struct io_uring_sqe *entry = ring_next_entry(ring);
+
+    io_uring_prep_recv(entry, -1, NULL, 0, 0);
+    entry->flags = IOSQE_BUFFER_SELECT;
+    entry->buf_group = 0;
+    ring_limit_multishot(entry, 1);
+    io_uring_sqe_set_data64(entry, 0);
+    int error = try_request(ring, &ring->limits_multishot);
+    if (error)
+        return error;
+
+    entry = ring_next_entry(ring);
+    io_uring_prep_send_zc(entry, -1, NULL, 0, 0, RING_SEND_ZC_REPORT_USAGE);
+    io_uring_sqe_set_data64(entry, 0);
+    return try_request(ring, &ring->reports_copies);
+}
+
+int ring_open(struct ring *ring)
+{
+    int error = create(&ring->uring);
+
+    if (error)
+        return error;
+    error = find_features(ring);
+    if (error) {
+        ring_close(ring);
+        return error;
+    }
+    ring->enter_flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG;
+    if (io_uring_register_ring_fd(&ring->uring) == 1)
+        ring->enter_flags |= IORING_ENTER_REGISTERED_RING;
+    if (ring->uring.features & RING_FEAT_NO_IOWAIT)
+        ring->enter_flags |= RING_ENTER_NO_IOWAIT;
+    return 0;
+}
+
+void ring_close(struct ring *ring)
+{
+    io_uring_queue_exit(&ring->uring);
+}
+
+struct io_uring_sqe *ring_next_entry(struct ring *ring)
+{
+    struct io_uring_sqe *entry;
+
+    /* Submitting fails only while the kernel is short of memory for a request. */
+    while (!(entry = io_uring_get_sqe(&ring->uring)))
+        if (io_uring_submit(&ring->uring) <= 0)
+            sched_yield();
+    return entry;
+}
+
+/* Enters the kernel directly, because liburing 2.3 cannot pass NO_IOWAIT, without which an idle
+ * worker shows as a CPU stuck in iowait. Whatever a failed call leaves queued goes with the next.
+ */
+void ring_submit_and_wait(struct ring *ring, int timeout_ms)
+{
+    struct io_uring_sq *queue = &ring->uring.sq;
+    struct __kernel_timespec timeout = {.tv_sec = timeout_ms / 1000,
+                                        .tv_nsec = timeout_ms % 1000 * 1000000LL};
+    struct io_uring_getevents_arg argument = {.ts = (uintptr_t)&timeout};
+
+    queue->sqe_head = queue->sqe_tail;
+    io_uring_smp_store_release(queue->ktail, queue->sqe_tail);
+    io_uring_enter2((unsigned)ring->uring.enter_ring_fd, io_uring_sq_ready(&ring->uring),
+                    timeout_ms > 0, ring->enter_flags, (void *)&argument, sizeof(argument));
+}
+
+void ring_limit_multishot(struct io_uring_sqe *entry, uint32_t limit)
+{
+    entry->ioprio |= IORING_RECV_MULTISHOT;
+    entry->file_index = limit; /* the same word as `optlen` in newer headers */
+}

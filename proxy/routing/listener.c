@@ -1,0 +1,44 @@
+#include "routing/listener.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct listener *listener_create(const struct listener_config *config)
+{
+    size_t name_size = strlen(config->name.text) + 1;
+    struct listener *listener = calloc(1, sizeof(*listener) + name_size);
+
+    if (!listener)
+        return NULL;
+    listener->references = 1;
+    listener->idle_timeout = config->idle_timeout;
+    listener->half_close_timeout = config->half_close_timeout;
+    listener->dead_peer_timeout = config->dead_peer_timeout;
+    memcpy(listener->name, config->name.text, name_size);
+    return listener;
+}
+
+struct listener *listener_retain(struct listener *listener)
+{
+    listener->references++;
+    return listener;
+}
+
+void listener_release(struct listener *listener)
+{
+    if (--listener->references == 0)
+        free(listener);
+}
+
+void listener_add_session(struct listener *listener)
+{
+    listener_retain(listener);
+    listener->sessions++;
+    listener->sessions_total++;
+}
+
+void listener_remove_session(struct listener *listener)
+{
+    listener->sessions--;
+    listener_release(listener);
+}

@@ -1,0 +1,253 @@
+/*
+ * A connection becomes a session only with a place under max_connections. One that is accepted
+ * without a place, because another worker took the last, is parked until there is one.
+ */
+#include "worker/acceptor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "io/listen.h"
+#include "io/tcp.h"
+#include "worker/session.h"
+
+#define RESUME_MS 20 /* nothing tells a worker that another one has freed a place */
+#define BACK_OFF_MS 100
+
+struct acceptor {
+    struct io_socket socket; /* its fd is -1 once closed */
+    struct worker *worker;
+    struct listener *listener;
+    const struct routing *routing; /* in the worker's snapshot, or NULL */
+    struct bytes parked;           /* descriptors, oldest first */
+    bool closing;
+    struct message arrival;
+    TAILQ_ENTRY(acceptor) link;
+};
+
+static int64_t free_places(const struct worker *worker)
+{
+    return worker->shared->max_connections - worker->shared->sessions;
+}
+
+static bool take_place(struct worker_shared *shared)
+{
+    int64_t sessions = shared->sessions;
+
+    while (sessions < shared->max_connections)
+        if (atomic_compare_exchange_weak(&shared->sessions, &sessions, sessions + 1))
+            return true;
+    return false;
+}
+
+/* False if the connection must wait. */
+static bool admit(struct acceptor *acceptor, int fd)
+{
+    struct worker *worker = acceptor->worker;
+
+    if (worker->drain.overdue)
+        session_refuse(worker, fd, CLOSE_SHUTDOWN);
+    else if (!acceptor->routing)
+        session_refuse(worker, fd, CLOSE_NO_BACKEND);
+    else if (take_place(worker->shared))
+        session_open(worker, acceptor->routing, fd);
+    else
+        return false;
+    return true;
+}
+
+static void admit_parked(struct acceptor *acceptor)
+{
+    while (acceptor->parked.length > 0) {
+        int fd;
+
+        memcpy(&fd, bytes_front(&acceptor->parked), sizeof(fd));
+        if (!admit(acceptor, fd))
+            return;
+        bytes_consume(&acceptor->parked, sizeof(fd));
+    }
+}
+
+static void take_connection(struct acceptor *acceptor, int fd)
+{
+    counter_add(&acceptor->worker->counters.accepted, 1);
+    if (acceptor->parked.length == 0 && admit(acceptor, fd))
+        return;
+    if (bytes_append(&acceptor->parked, &fd, sizeof(fd)) < 0)
+        session_refuse(acceptor->worker, fd, CLOSE_OUT_OF_RESOURCES);
+}
+
+static void resume_later(struct worker *worker)
+{
+    timers_hasten(&worker->timers, &worker->resume_accepting, worker->now + RESUME_MS);
+}
+
+static enum io_request choose_request(const struct acceptor *acceptor)
+{
+    static struct log_limit full_log;
+    const struct worker *worker = acceptor->worker;
+    int64_t places = free_places(worker);
+
+    if (places <= 0 && log_limit_allows(&full_log))
+        log_warn("max_connections (%ld) reached: new connections wait until a session ends; to "
+                 "serve more, raise it or the descriptor limit (ulimit -n) behind its default",
+                 (long)worker->shared->max_connections);
+    if (places <= 0 || acceptor->parked.length > 0 || worker->now < worker->short_until)
+        return IO_IDLE;
+    /* A whole backlog taken at once must leave the descriptors to dial with. */
+    return places > LISTEN_BACKLOG ? IO_ACCEPT_MANY : IO_ACCEPT_ONE;
+}
+
+static void free_if_unparked(struct acceptor *acceptor)
+{
+    struct worker *worker = acceptor->worker;
+
+    if (acceptor->parked.length > 0) {
+        resume_later(worker);
+        return;
+    }
+    TAILQ_REMOVE(&worker->acceptors, acceptor, link);
+    listener_release(acceptor->listener);
+    free(acceptor);
+    worker->acceptor_count--;
+}
+
+/* Brings the acceptor's request in line with the room there is. It may free the acceptor. */
+static void advance(struct acceptor *acceptor)
+{
+    struct worker *worker = acceptor->worker;
+    struct io_socket *socket = &acceptor->socket;
+
+    if (socket->stopping)
+        return;
+    admit_parked(acceptor);
+    if (acceptor->closing) {
+        free_if_unparked(acceptor);
+        return;
+    }
+    enum io_request request = choose_request(acceptor);
+    if (socket->input == IO_ACCEPT_MANY && request != IO_ACCEPT_MANY)
+        io_stop(worker->io, socket);
+    else if (request == IO_IDLE)
+        resume_later(worker);
+    else if (socket->input == IO_IDLE)
+        io_request(worker->io, socket, request);
+}
+
+static bool is_passing(int error)
+{
+    return error == -ECONNABORTED || error == -EINTR;
+}
+
+static void on_accepted(struct io_socket *socket, int result)
+{
+    struct acceptor *acceptor = CONTAINER_OF(socket, struct acceptor, socket);
+
+    if (result >= 0)
+        take_connection(acceptor, result);
+    else if (result != -EAGAIN && !is_passing(result))
+        acceptors_back_off(acceptor->worker, "accept a connection", result);
+    advance(acceptor);
+}
+
+/* Closing a listener resets its queue, so empty that first. */
+static void close_socket(struct acceptor *acceptor)
+{
+    for (int attempt = 0; attempt <= LISTEN_BACKLOG; attempt++) {
+        int result = listen_accept(acceptor->socket.fd);
+
+        if (result >= 0)
+            take_connection(acceptor, result);
+        else if (!is_passing(result))
+            break;
+    }
+    close(acceptor->socket.fd);
+    acceptor->socket.fd = -1;
+}
+
+static void on_stopped(struct io_socket *socket)
+{
+    struct acceptor *acceptor = CONTAINER_OF(socket, struct acceptor, socket);
+
+    if (acceptor->closing)
+        close_socket(acceptor);
+    advance(acceptor);
+}
+
+static const struct io_handlers handlers = {.accepted = on_accepted, .stopped = on_stopped};
+
+static void on_arrival(struct message *message, void *receiver)
+{
+    struct acceptor *acceptor = CONTAINER_OF(message, struct acceptor, arrival);
+    struct worker *worker = receiver;
+
+    acceptor->routing = snapshot_find(worker->snapshot, acceptor->listener);
+    TAILQ_INSERT_TAIL(&worker->acceptors, acceptor, link);
+    advance(acceptor);
+}
+
+int worker_listen(struct worker *worker, struct listener *listener, int fd)
+{
+    struct acceptor *acceptor = malloc(sizeof(*acceptor));
+
+    if (!acceptor)
+        return -ENOMEM;
+    *acceptor = (struct acceptor){
+        .socket = {.handlers = &handlers, .fd = fd},
+        .worker = worker,
+        .listener = listener_retain(listener),
+        .arrival = {.deliver = on_arrival},
+    };
+    worker->acceptor_count++;
+    mailbox_post(&worker->mailbox, &acceptor->arrival);
+    return 0;
+}
+
+void acceptors_reroute(struct worker *worker)
+{
+    struct acceptor *acceptor;
+
+    TAILQ_FOREACH (acceptor, &worker->acceptors, link)
+        acceptor->routing = snapshot_find(worker->snapshot, acceptor->listener);
+}
+
+void acceptors_close(struct worker *worker)
+{
+    struct acceptor *acceptor;
+
+    TAILQ_FOREACH (acceptor, &worker->acceptors, link) {
+        acceptor->closing = true;
+        io_stop(worker->io, &acceptor->socket);
+    }
+}
+
+void acceptors_resume(struct timer *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, resume_accepting);
+    struct acceptor *next = TAILQ_FIRST(&worker->acceptors);
+
+    /* Take turns at being first, or one busy listener would get every place that comes free. */
+    if (next) {
+        TAILQ_REMOVE(&worker->acceptors, next, link);
+        TAILQ_INSERT_TAIL(&worker->acceptors, next, link);
+    }
+    for (next = TAILQ_FIRST(&worker->acceptors); next;) {
+        struct acceptor *acceptor = next;
+
+        next = TAILQ_NEXT(acceptor, link);
+        advance(acceptor);
+    }
+}
+
+void acceptors_back_off(struct worker *worker, const char *action, int error)
+{
+    static struct log_limit shortage_log;
+
+    pipes_trim(&worker->pipes, NEVER);
+    worker->short_until = worker->now + BACK_OFF_MS;
+    if (log_limit_allows(&shortage_log))
+        log_warn("cannot %s: %s; open sessions go on and new ones wait%s", action, strerror(-error),
+                 error == -EMFILE ? "; raise the descriptor limit (ulimit -n)" : "");
+}

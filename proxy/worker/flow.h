@@ -1,0 +1,18 @@
+/* One direction of a relaying session. Each function takes the leg that the bytes come from. */
+#pragma once
+
+#include "worker/session.h"
+
+/* How long bytes may sit in a pipe before timeouts.c has them spilled. */
+#define PIPE_HOLD_MS 250
+
+extern const struct io_handlers flow_handlers;
+
+/* Starts whatever the flow should do next. It is safe to call at any time. */
+void flow_advance(struct leg *source);
+/* Whether all that was read has been handed to the kernel. */
+bool flow_is_empty(const struct leg *source);
+
+/* Moves the bytes in the flow's pipe, if any, to `held`. On failure it ends the session. */
+void flow_spill(struct leg *source);
+void flow_discard(struct leg *source);

@@ -1,0 +1,64 @@
+#include "worker/handover.h"
+
+#include <assert.h>
+
+#include "io/tcp.h"
+#include "worker/flow.h"
+#include "worker/relay.h"
+
+void session_detach(struct session *session, struct handover *handover)
+{
+    assert(session->phase == PHASE_RELAYING);
+    session->handover = handover;
+    session_stop(session, PHASE_DETACHING);
+}
+
+void handover_complete(struct session *session)
+{
+    struct handover *handover = session->handover;
+    struct portable_session *portable = &handover->session;
+
+    flow_spill(&session->legs[CLIENT]);
+    flow_spill(&session->legs[BACKEND]);
+    if (session->phase != PHASE_DETACHING)
+        return;
+    for (int side = CLIENT; side <= BACKEND; side++) {
+        portable->fds[side] = session->legs[side].socket.fd;
+        portable->unsent[side] = session->legs[side].flow.held;
+        portable->legs[side] = session->legs[side].state;
+    }
+    portable->state = session->state;
+    portable->listener = session->listener;
+    portable->backend = session->backend;
+    session_free(session);
+    handover->finish(handover, true);
+}
+
+static void abandon(struct worker *worker, struct portable_session *portable)
+{
+    for (int side = CLIENT; side <= BACKEND; side++) {
+        tcp_close(portable->fds[side], false);
+        bytes_clear(&portable->unsent[side]);
+    }
+    session_account(worker, portable->listener, portable->backend, CLOSE_OUT_OF_RESOURCES);
+}
+
+void session_adopt(struct worker *worker, struct portable_session *portable)
+{
+    struct session *session = session_create(worker);
+
+    if (!session) {
+        abandon(worker, portable);
+        return;
+    }
+    for (int side = CLIENT; side <= BACKEND; side++) {
+        session->legs[side].socket.fd = portable->fds[side];
+        session->legs[side].flow.held = portable->unsent[side];
+        session->legs[side].state = portable->legs[side];
+    }
+    session->state = portable->state;
+    session->listener = portable->listener;
+    session->backend = portable->backend;
+    counter_add(&worker->counters.adopted, 1);
+    relay_start(session);
+}

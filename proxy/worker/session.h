@@ -1,0 +1,109 @@
+/*
+ * A session: a client's connection, and the one made to a backend for it.
+ *
+ *   dial.c      picks a backend and connects
+ *   flow.c      moves the bytes of one direction
+ *   relay.c     passes on FINs and resets, and decides when it is over
+ *   timeouts.c  watches a relaying session
+ *   handover.c  takes one out of a worker and puts it into another
+ *
+ * Any of them may end the session. It is freed only from the loop, when the engine has let go of
+ * both sockets, so after a call that may have ended it, look at `phase`.
+ */
+#pragma once
+
+#include "worker/state.h"
+
+enum side { CLIENT, BACKEND };
+enum phase { PHASE_DIALLING, PHASE_RELAYING, PHASE_DETACHING, PHASE_CLOSING };
+
+/* How far the stream from one peer has come. */
+enum stream {
+    STREAM_OPEN,
+    STREAM_ENDED,    /* its FIN has been read */
+    STREAM_FINISHED, /* and passed on */
+    STREAM_CUT,      /* read to the end, and there was no FIN */
+};
+
+struct leg_state {
+    int64_t bytes_read;
+    uint8_t stream; /* enum stream */
+    bool broken;    /* nothing more reaches this peer; what it sent can still be read */
+};
+
+/* The bytes on their way from one peer to the other. In order: those of a send in flight, then
+ * those in `pipe`, then `held`. */
+struct flow {
+    struct pipe *pipe; /* only while it has bytes in it */
+    struct bytes held;
+    uint32_t quota;      /* the most that the next read takes */
+    uint8_t bulk_credit; /* small reads left before it is no longer bulk */
+    bool backed_up;      /* the other socket must be writable before anything else happens */
+};
+
+/* One socket, and what is read from it. */
+struct leg {
+    struct io_socket socket; /* its fd is -1 while there is no connection */
+    struct session *session;
+    struct flow flow;
+    struct leg_state state;
+};
+
+struct session_state {
+    int64_t last_progress;
+    int64_t inspect_at; /* for a vanished peer */
+    bool had_backlog;   /* a send queue was not empty at the last inspection */
+    uint8_t reason; /* enum close_reason: what it will end with, unless something cuts it short */
+    bool keepalive; /* set on both sockets */
+};
+
+struct dial {
+    struct snapshot *snapshot; /* held while dialling, for `pool` */
+    struct pool *pool;
+    struct tried tried;
+    int retries_left;
+    int error;          /* of the attempt being abandoned */
+    int64_t give_up_at; /* for waiting on a backend or a resource */
+};
+
+struct session {
+    struct worker *worker;
+    enum phase phase;
+    struct session_state state;
+    struct leg legs[2];
+    struct listener *listener;
+    struct backend *backend; /* NULL between connect attempts */
+    struct timer timer;
+    struct dial dial;
+    int64_t flushing_since;    /* 0 until only the kernel's send queues are left to wait for */
+    struct handover *handover; /* while detaching */
+    TAILQ_ENTRY(session) link;
+};
+
+static inline enum side leg_side(const struct leg *leg)
+{
+    return leg == &leg->session->legs[CLIENT] ? CLIENT : BACKEND;
+}
+
+static inline struct leg *leg_other(const struct leg *leg)
+{
+    return &leg->session->legs[!leg_side(leg)];
+}
+
+/* Starts serving a connection that has its place in the shared count. */
+void session_open(struct worker *worker, const struct routing *routing, int fd);
+/* Resets and counts a connection that has none. */
+void session_refuse(struct worker *worker, int fd, enum close_reason reason);
+/* Every session ends here. Unless the reason is a whole one, both peers get a reset. */
+void session_end(struct session *session, enum close_reason reason);
+
+/* A session of this worker's, with no sockets and no references yet. NULL if out of memory. */
+struct session *session_create(struct worker *worker);
+/* Has the engine let go of the sockets; session_on_stopped() goes on from there. */
+void session_stop(struct session *session, enum phase phase);
+void session_on_stopped(struct io_socket *socket);
+/* Frees the struct alone, once it has stopped. */
+void session_free(struct session *session);
+/* Gives back a session's references and its place, and counts its ending. */
+void session_account(struct worker *worker, struct listener *listener, struct backend *backend,
+                     enum close_reason reason);

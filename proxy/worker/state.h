@@ -1,0 +1,61 @@
+/* A worker, from the inside. Other threads only post to it and read its counts. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/mailbox.h"
+#include "base/timers.h"
+#include "io/pipes.h"
+#include "worker/worker.h"
+
+#define SCRATCH_SIZE (256 * KIB)
+
+struct worker_counters {
+    struct counter bytes[PATH_COUNT];
+    struct counter sessions;
+    struct counter accepted;
+    struct counter adopted;
+    struct counter retries;
+    struct counter closed[CLOSE_REASON_COUNT];
+};
+
+struct drain {
+    struct message begin;
+    struct message abort;
+    struct timer timer;
+    int64_t first_cut;
+    int64_t deadline;
+    int64_t most_open; /* since the first cut */
+    bool overdue;
+};
+
+struct worker {
+    struct worker_shared *shared;
+    struct io *io;
+    int64_t now;   /* as of this turn of the loop */
+    char *scratch; /* SCRATCH_SIZE bytes, for use within one call */
+    struct pipe_pool pipes;
+    struct timers timers;
+    struct snapshot *snapshot;
+    TAILQ_HEAD(, session) sessions; /* oldest first; none that is closing */
+
+    TAILQ_HEAD(, acceptor) acceptors;
+    struct timer resume_accepting; /* set while any acceptor is paused */
+    int64_t short_until;           /* no accepting before then: something ran out */
+
+    struct timer tick;
+    bool load_changed;
+    struct drain drain;
+    struct io_socket mailbox_socket;
+    struct message exit;
+    bool exiting;
+    unsigned index;
+    int cpu;
+    pid_t thread_id;
+    pthread_t thread;
+
+    _Alignas(CACHE_LINE) struct worker_counters counters;
+    _Alignas(CACHE_LINE) struct mailbox mailbox;
+    _Atomic int64_t acceptor_count; /* includes those still in the mailbox */
+};

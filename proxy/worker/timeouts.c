@@ -1,0 +1,145 @@
+#include "worker/timeouts.h"
+
+#include <errno.h>
+
+#include "io/tcp.h"
+#include "worker/flow.h"
+#include "worker/relay.h"
+
+/* How long a reset waits behind bytes that the other peer does not read. */
+#define RESET_GRACE_MS 30000
+#define SLOWEST_DELIVERY_POLL_MS 250
+#define INSPECTIONS_PER_TIMEOUT 4
+
+struct limit {
+    int64_t duration;
+    enum close_reason reason;
+};
+
+static struct limit progress_limit(const struct session *session)
+{
+    const struct leg_state *client = &session->legs[CLIENT].state;
+    const struct leg_state *backend = &session->legs[BACKEND].state;
+    const struct listener *listener = session->listener;
+
+    if (client->broken || backend->broken)
+        return (struct limit){MIN(listener->half_close_timeout, RESET_GRACE_MS),
+                              session->state.reason};
+    if (client->stream != STREAM_OPEN || backend->stream != STREAM_OPEN)
+        return (struct limit){listener->half_close_timeout, CLOSE_HALF_CLOSE_TIMEOUT};
+    return (struct limit){listener->idle_timeout, CLOSE_IDLE_TIMEOUT};
+}
+
+static int64_t progress_deadline(const struct session *session)
+{
+    return session->state.last_progress + progress_limit(session).duration;
+}
+
+static int64_t inspection_period(const struct session *session)
+{
+    return session->listener->dead_peer_timeout / INSPECTIONS_PER_TIMEOUT;
+}
+
+static void schedule(struct session *session)
+{
+    struct worker *worker = session->worker;
+    int64_t next = MIN(progress_deadline(session), session->state.inspect_at);
+
+    if (session->phase != PHASE_RELAYING)
+        return;
+    for (const struct leg *leg = session->legs; leg < session->legs + 2; leg++)
+        if (leg->flow.pipe)
+            next = MIN(next, leg->flow.pipe->last_used + PIPE_HOLD_MS);
+    if (session->flushing_since) {
+        int64_t waited = worker->now - session->flushing_since;
+
+        next = MIN(next, worker->now + CLAMP(waited / 2, 1, SLOWEST_DELIVERY_POLL_MS));
+    }
+    timers_hasten(&worker->timers, &session->timer, next);
+}
+
+/* Returns whether bytes are queued for the peer. */
+static bool inspect_leg(struct leg *leg)
+{
+    struct session *session = leg->session;
+    int64_t longest_silence = session->listener->dead_peer_timeout - inspection_period(session);
+    struct tcp_condition condition = tcp_inspect(leg->socket.fd);
+
+    if (condition.closed)
+        relay_check_error(leg);
+    else if (condition.unanswered && condition.since_heard >= longest_silence)
+        relay_break(leg, -ETIMEDOUT);
+    return condition.unsent || condition.unacknowledged;
+}
+
+/* Keepalive finds a vanished peer while nothing is queued for it, and is set only on sessions that
+ * last. With bytes queued the kernel would take a quarter of an hour, so then we look ourselves. */
+static void inspect(struct session *session)
+{
+    struct session_state *state = &session->state;
+    bool was_active = state->last_progress >= state->inspect_at - inspection_period(session);
+    bool worth_a_look = was_active || state->had_backlog;
+
+    state->had_backlog = false;
+    for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
+        if (!state->keepalive)
+            tcp_keep_alive(leg->socket.fd, session->listener->dead_peer_timeout);
+        if (worth_a_look && inspect_leg(leg))
+            state->had_backlog = true;
+    }
+    state->keepalive = true;
+    state->inspect_at = session->worker->now + inspection_period(session);
+}
+
+/* A slow reader drains the kernel's queue for a long time without waking us. */
+static void check_progress(struct session *session)
+{
+    int64_t now = session->worker->now;
+
+    for (const struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
+        int64_t last_sent = now - tcp_inspect(leg->socket.fd).since_sent;
+
+        session->state.last_progress = MAX(session->state.last_progress, last_sent);
+    }
+    if (now >= progress_deadline(session))
+        session_end(session, progress_limit(session).reason);
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct session *session = CONTAINER_OF(timer, struct session, timer);
+    int64_t now = session->worker->now;
+
+    for (struct leg *leg = session->legs; leg < session->legs + 2; leg++)
+        if (leg->flow.pipe && now >= leg->flow.pipe->last_used + PIPE_HOLD_MS)
+            flow_spill(leg);
+    if (now >= session->state.inspect_at)
+        inspect(session);
+    if (now >= progress_deadline(session))
+        check_progress(session);
+    if (session->flushing_since)
+        relay_settle(session);
+    schedule(session);
+}
+
+void timeouts_start(struct session *session)
+{
+    timers_cancel(&session->worker->timers, &session->timer);
+    session->timer.expire = on_timer;
+    if (!session->state.inspect_at)
+        session->state.inspect_at = session->worker->now + inspection_period(session);
+    schedule(session);
+}
+
+void timeouts_note_ending(struct session *session)
+{
+    session->state.last_progress = session->worker->now;
+    schedule(session);
+}
+
+void timeouts_poll_delivery(struct session *session)
+{
+    if (!session->flushing_since)
+        session->flushing_since = session->worker->now;
+    schedule(session);
+}

@@ -1,0 +1,225 @@
+/* A worker's thread and its loop. */
+#include <errno.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "worker/acceptor.h"
+
+#define QUIET_TICK_MS 1000
+#define PIPE_KEPT_MS 1000
+
+struct launch {
+    struct worker_shared *shared;
+    unsigned index;
+    int cpu;
+    sem_t finished;
+    struct worker *worker;
+    int error;
+    const char *failed_step;
+};
+
+static void report_load(struct worker *worker)
+{
+    worker->load_changed = false;
+    if (worker->shared->steering)
+        steering_report(worker->shared->steering, worker->index,
+                        counter_get(&worker->counters.sessions), worker->now);
+}
+
+static void on_tick(struct timer *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, tick);
+
+    report_load(worker);
+    pipes_trim(&worker->pipes, worker->now - PIPE_KEPT_MS);
+    timers_set(&worker->timers, timer,
+               worker->now + (worker->shared->steering ? STEERING_REPORT_MS : QUIET_TICK_MS));
+}
+
+static void on_mail(struct io_socket *socket)
+{
+    struct worker *worker = CONTAINER_OF(socket, struct worker, mailbox_socket);
+
+    mailbox_deliver(&worker->mailbox, worker);
+    io_request(worker->io, socket, IO_READABLE);
+}
+
+static const struct io_handlers mailbox_handlers = {.readable = on_mail};
+
+static void run_loop(struct worker *worker)
+{
+    while (!worker->exiting) {
+        io_wait(worker->io, (int)MAX(timers_next(&worker->timers) - worker->now, 0));
+        worker->now = clock_now();
+        io_dispatch(worker->io);
+        timers_run(&worker->timers, worker->now);
+        if (worker->load_changed)
+            report_load(worker);
+    }
+}
+
+static int set_up(struct worker *worker, const char **step)
+{
+    int error = mailbox_open(&worker->mailbox);
+
+    worker->scratch = malloc(SCRATCH_SIZE);
+    if (error || !worker->scratch)
+        return error ? error : -ENOMEM;
+    *step = io_engine_name(worker->shared->engine);
+    error = io_open(&worker->io, worker->shared->engine);
+    if (error)
+        return error;
+    *step = "send_zc";
+    if (worker->shared->zero_copy == ZERO_COPY_SEND_ZC)
+        error = io_prepare_zero_copy(worker->io);
+    if (error)
+        return error;
+
+    worker->mailbox_socket =
+        (struct io_socket){.handlers = &mailbox_handlers, .fd = worker->mailbox.fd};
+    io_request(worker->io, &worker->mailbox_socket, IO_READABLE);
+    on_tick(&worker->tick);
+    return 0;
+}
+
+/* Runs on the new thread, so that its memory lands on that thread's NUMA node. */
+static struct worker *create(const struct launch *launch)
+{
+    struct worker *worker = aligned_alloc(_Alignof(struct worker), sizeof(*worker));
+
+    if (!worker)
+        return NULL;
+    *worker = (struct worker){
+        .shared = launch->shared,
+        .now = clock_now(),
+        .pipes = {.limit = launch->shared->pipes_per_worker, .size = launch->shared->pipe_size},
+        .resume_accepting = {.expire = acceptors_resume},
+        .tick = {.expire = on_tick},
+        .index = launch->index,
+        .cpu = launch->cpu,
+        .thread_id = gettid(),
+        .thread = pthread_self(),
+    };
+    TAILQ_INIT(&worker->sessions);
+    TAILQ_INIT(&worker->acceptors);
+    return worker;
+}
+
+static void *run_thread(void *argument)
+{
+    struct launch *launch = argument;
+    struct worker *worker = create(launch);
+    int error = worker ? set_up(worker, &launch->failed_step) : -ENOMEM;
+
+    launch->worker = worker;
+    launch->error = error;
+    sem_post(&launch->finished);
+    if (!error)
+        run_loop(worker);
+    if (worker)
+        io_close(worker->io);
+    return NULL;
+}
+
+static void join_and_free(pthread_t thread, struct worker *worker)
+{
+    pthread_join(thread, NULL);
+    if (!worker)
+        return;
+    pipes_trim(&worker->pipes, NEVER);
+    snapshot_release(worker->snapshot);
+    mailbox_close(&worker->mailbox);
+    free(worker->scratch);
+    free(worker);
+}
+
+int worker_start(struct worker **worker, struct worker_shared *shared, unsigned index, int cpu,
+                 const char **failed_step)
+{
+    struct launch launch = {.shared = shared, .index = index, .cpu = cpu, .failed_step = "set-up"};
+    pthread_t thread;
+    char name[24];
+
+    snprintf(name, sizeof(name), "worker-%u", index);
+    sem_init(&launch.finished, 0, 0);
+    *failed_step = "thread";
+    int error = thread_start(&thread, name, cpu, run_thread, &launch);
+    if (error)
+        return error;
+    while (sem_wait(&launch.finished) < 0)
+        continue;
+    *failed_step = launch.failed_step;
+    if (launch.error)
+        join_and_free(thread, launch.worker);
+    else
+        *worker = launch.worker;
+    return launch.error;
+}
+
+static void on_exit_order(struct message *message, void *worker)
+{
+    (void)message;
+    ((struct worker *)worker)->exiting = true;
+}
+
+void worker_stop(struct worker *worker)
+{
+    worker->exit.deliver = on_exit_order;
+    mailbox_post(&worker->mailbox, &worker->exit);
+    join_and_free(worker->thread, worker);
+}
+
+struct worker_status worker_status(const struct worker *worker)
+{
+    const struct worker_counters *counters = &worker->counters;
+    struct worker_status status = {
+        .thread_id = worker->thread_id,
+        .cpu = worker->cpu,
+        .listening = worker->acceptor_count > 0,
+        .has_send_zc = io_has_zero_copy(worker->io),
+        .sessions = counter_get(&counters->sessions),
+        .accepted = counter_get(&counters->accepted),
+        .adopted = counter_get(&counters->adopted),
+        .retries = counter_get(&counters->retries),
+        .pipes_open = counter_get(&worker->pipes.open),
+        .pipes_lent = counter_get(&worker->pipes.lent),
+        .buffers_lent = io_buffers_lent(worker->io),
+    };
+
+    for (size_t path = 0; path < PATH_COUNT; path++)
+        status.bytes[path] = counter_get(&counters->bytes[path]);
+    for (size_t reason = 0; reason < CLOSE_REASON_COUNT; reason++)
+        status.closed[reason] = counter_get(&counters->closed[reason]);
+    return status;
+}
+
+struct publication {
+    struct message message;
+    struct snapshot *snapshot;
+};
+
+static void on_publication(struct message *message, void *receiver)
+{
+    struct publication *publication = CONTAINER_OF(message, struct publication, message);
+    struct worker *worker = receiver;
+
+    snapshot_release(worker->snapshot);
+    worker->snapshot = publication->snapshot;
+    acceptors_reroute(worker);
+    free(publication);
+}
+
+int worker_publish(struct worker *worker, struct snapshot *snapshot)
+{
+    struct publication *publication = malloc(sizeof(*publication));
+
+    if (!publication)
+        return -ENOMEM;
+    *publication = (struct publication){{.deliver = on_publication}, snapshot_retain(snapshot)};
+    mailbox_post(&worker->mailbox, &publication->message);
+    return 0;
+}

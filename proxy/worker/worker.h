@@ -1,0 +1,65 @@
+/* A worker thread, as the control thread sees it. Orders travel by mailbox and apply in order. */
+#pragma once
+
+#include "base/close_reason.h"
+#include "base/counter.h"
+#include "io/io.h"
+#include "routing/snapshot.h"
+#include "steering/steering.h"
+
+/* What all the workers of a process have in common. Only `sessions` changes while they run. */
+struct worker_shared {
+    enum io_engine_kind engine;
+    enum zero_copy zero_copy;
+    struct steering *steering; /* or NULL */
+    int64_t max_connections;
+    int64_t pipes_per_worker;
+    int pipe_size;
+    int receive_buffer; /* as for tcp_configure() */
+    /* Includes sessions on their way from one worker to another. */
+    _Alignas(CACHE_LINE) _Atomic int64_t sessions;
+};
+
+enum relay_path { PATH_COPY, PATH_SPLICE, PATH_SEND_ZC, PATH_COUNT };
+
+struct worker_status {
+    pid_t thread_id;
+    int cpu;
+    bool listening;
+    bool has_send_zc;
+    int64_t sessions;
+    int64_t accepted;
+    int64_t adopted;
+    int64_t retries;
+    int64_t pipes_open;
+    int64_t pipes_lent;
+    int64_t buffers_lent;
+    int64_t bytes[PATH_COUNT];
+    int64_t closed[CLOSE_REASON_COUNT];
+};
+
+struct worker;
+
+/* Returns once the worker runs, or else a negative errno and the step that failed. */
+int worker_start(struct worker **worker, struct worker_shared *shared, unsigned index, int cpu,
+                 const char **failed_step);
+/* Ends the thread and frees it. No worker may have sessions, and this one no sockets. */
+void worker_stop(struct worker *worker);
+
+/* Does not wait for the worker, so it also answers for a stalled one. */
+struct worker_status worker_status(const struct worker *worker);
+
+/* These return 0 or -ENOMEM. */
+
+/* New sessions follow this snapshot from now on. The worker takes a reference of its own. */
+int worker_publish(struct worker *worker, struct snapshot *snapshot);
+/* On success the socket is the worker's. Publish a snapshot first. */
+int worker_listen(struct worker *worker, struct listener *listener, int fd);
+/* Hands up to `count` of the worker's relaying sessions to `target`. */
+int worker_move(struct worker *worker, struct worker *target, int64_t count);
+
+/* Serves the connections already queued and closes the listening sockets. Sessions still open at
+ * `first_cut` are reset one by one, the last at `deadline`. Call it once at most. */
+void worker_drain(struct worker *worker, int64_t first_cut, int64_t deadline);
+/* Brings the deadline of that drain forward to now. Call it once at most. */
+void worker_abort(struct worker *worker);

@@ -1,0 +1,73 @@
+#!/bin/sh
+# usage: deps.sh check|install GROUP...
+# Finds what the named groups need and this machine lacks, and names or installs its Debian package.
+set -eu
+
+PATH=$PATH:/usr/sbin:/sbin
+
+# Group, package, and how to tell that it is there.
+needs() {
+    cat <<END
+build gcc                  program ${CC:-cc}
+build libc6-dev            file    /usr/include/stdio.h
+build clang                program ${CLANG:-clang}
+build bpftool              program ${BPFTOOL:-bpftool}
+build pkg-config           program ${PKG_CONFIG:-pkg-config}
+build liburing-dev         library liburing
+build libconfig-dev        library libconfig
+build libbpf-dev           library libbpf
+build libevent-dev         library libevent_core
+build libjansson-dev       library jansson
+run   python3              module  http.server
+run   curl                 program curl
+test  libcmocka-dev        library cmocka
+test  python3-pytest       module  pytest
+test  python3-pytest-xdist module  xdist
+test  python3-seccomp      module  seccomp
+test  iproute2             program ip
+test  nftables             program nft
+test  iperf3               program iperf3
+test  redis-server         program redis-server
+test  redis-tools          program redis-benchmark
+test  postgresql           file    /usr/lib/postgresql/*/bin/initdb
+lint  clang-format         program clang-format
+lint  clang-tidy           program clang-tidy
+lint  python3-flake8       module  flake8
+lint  python3-mypy         module  mypy
+lint  shellcheck           program shellcheck
+bench haproxy              program haproxy
+bench nginx                program nginx
+bench libnginx-mod-stream  file    /usr/lib/nginx/modules/ngx_stream_module.so
+END
+}
+
+is_present() {
+    # shellcheck disable=SC2086 # A file's name may be a pattern.
+    case $1 in
+    program) command -v "${2%% *}" ;;
+    library) "${PKG_CONFIG:-pkg-config}" --exists "$2" ;;
+    module) "${PYTHON:-/usr/bin/python3}" -c "import $2" ;;
+    file) ls $2 ;;
+    esac >/dev/null 2>&1
+}
+
+action=$1
+shift
+groups=" $* "
+missing=$(needs | while read -r group package kind name; do
+    case $groups in *" $group "*) is_present "$kind" "$name" || printf ' %s' "$package" ;; esac
+done)
+[ -n "$missing" ] || exit 0
+
+if [ "$action" = check ] || ! command -v apt-get >/dev/null; then
+    echo "Missing packages, by their Debian names:$missing" >&2
+    echo "Install them, or on Debian run: make deps FOR=\"$*\"" >&2
+    exit 1
+fi
+
+sudo=
+[ "$(id -u)" = 0 ] || sudo=sudo
+echo "Installing with ${sudo:+sudo }apt-get:$missing"
+$sudo apt-get update -qq
+# shellcheck disable=SC2086 # One argument for each package.
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
