@@ -26,7 +26,7 @@ WORKLOADS = {
 HAPROXY = """
 global
   nbthread 1
-  maxconn 8000
+  maxconn 6000
   {tuning}
 defaults
   mode tcp
