@@ -32,7 +32,8 @@ struct joiner {
     unsigned file_count;
     unsigned nesting;
     unsigned group_sizes[MAX_NESTING + 1];
-    bool comma_pending; /* held back until the next token shows whether it trails */
+    bool comma_held;
+    unsigned line_breaks_held;
 };
 
 struct file {
@@ -89,8 +90,21 @@ static bool begin_span(struct joiner *joiner, const struct file *file)
 
 static void end_line(struct joiner *joiner)
 {
-    fputc('\n', joiner->output);
+    joiner->line_breaks_held++;
     joiner->line++;
+}
+
+/* A comma waits for the next token, which shows whether it trails. Line breaks wait as well:
+ * libconfig places a list's item on the line of the comma or bracket that follows it. */
+static void release_held(struct joiner *joiner, char next)
+{
+    bool closes_list = next == ']' || next == ')';
+
+    if (joiner->comma_held && !closes_list)
+        fputc(',', joiner->output);
+    joiner->comma_held = false;
+    for (; joiner->line_breaks_held > 0 && !closes_list && next != ','; joiner->line_breaks_held--)
+        fputc('\n', joiner->output);
 }
 
 /* Passes over blanks or a comment, keeping its line breaks: LF, CRLF or a lone CR. */
@@ -158,7 +172,7 @@ static bool copy_punctuation(struct joiner *joiner, struct file *file)
     if (mark == '[' || mark == ']')
         mark = mark == '[' ? '(' : ')';
     if (mark == ',')
-        joiner->comma_pending = true;
+        joiner->comma_held = true;
     else
         fputc(mark, joiner->output);
     return true;
@@ -199,9 +213,7 @@ static bool join_token(struct joiner *joiner, struct file *file)
     if (strncmp(next, INCLUDE, strlen(INCLUDE)) == 0)
         return join_include(joiner, file);
 
-    if (joiner->comma_pending && *next != ']' && *next != ')')
-        fputc(',', joiner->output);
-    joiner->comma_pending = false;
+    release_held(joiner, *next);
     if (*next == '"') {
         size_t length = string_length(next);
 
@@ -293,6 +305,7 @@ bool source_read(struct source *source, const char *path)
     if (!joiner.output)
         return fail(&joiner, "out of memory");
     bool joined = join_file(&joiner, path, 0);
+    release_held(&joiner, '\0');
     bool written = !ferror(joiner.output);
     if (fclose(joiner.output) != 0 || !written)
         return fail(&joiner, "out of memory");

@@ -1,0 +1,96 @@
+import contextlib
+import functools
+import os
+import pathlib
+import resource
+import subprocess
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+import harness  # noqa: E402
+
+BUILDS = ["plain", "sanitized"]
+ENGINES = ["io_uring", "epoll"]
+PATHS = [(engine, path) for engine in ENGINES for path in ["auto", "splice", "send_zc", "off"]
+         if (engine, path) != ("epoll", "send_zc")]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", default="build", help="the folder that make built into")
+    parser.addoption("--fail-on-skip", action="store_true", help="for CI, which must run it all")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_engine: run on io_uring and on epoll")
+    config.addinivalue_line("markers", "every_path: run on each engine with each zero_copy")
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    for name in ["XDG_RUNTIME_DIR", "MILLRACE_LISTEN", "MILLRACE_BACKENDS"]:
+        os.environ.pop(name, None)
+
+
+def pytest_generate_tests(metafunc):
+    if "lab" not in metafunc.fixturenames:
+        return
+    variants = [{}]
+    if metafunc.definition.get_closest_marker("every_path"):
+        variants = [{"engine": engine, "zero_copy": path} for engine, path in PATHS]
+    elif metafunc.definition.get_closest_marker("every_engine"):
+        variants = [{"engine": engine} for engine in ENGINES]
+    cases = [(build, settings) for build in BUILDS for settings in variants]
+    metafunc.parametrize("lab", cases, indirect=True,
+                         ids=["-".join([build, *settings.values()]) for build, settings in cases])
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.skipped and item.config.getoption("--fail-on-skip"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, which --fail-on-skip forbids: {report.longrepr}"
+
+
+@functools.cache
+def rings_allowed():
+    """Asks the kernel and not the binary, so that a broken engine fails instead of skipping."""
+    io_uring_setup, single_issuer_and_defer_taskrun = 425, 3 << 12
+    parameters = (harness.ctypes.c_uint32 * 30)(0, 0, single_issuer_and_defer_taskrun)
+    ring = harness.libc.syscall(io_uring_setup, 2, parameters)
+    return ring >= 0 and os.close(ring) is None
+
+
+@pytest.fixture
+def lab(request):
+    build, settings = request.param
+    if settings.get("engine") == "io_uring" and not rings_allowed():
+        pytest.skip("needs io_uring")
+    folder = pathlib.Path(request.config.getoption("--build")).resolve()
+    binary = folder / ("millrace" if build == "plain" else "sanitized/millrace")
+    # Short enough for a socket's path, and open to the tests that switch user.
+    with tempfile.TemporaryDirectory(prefix="millrace-") as scratch:
+        os.chmod(scratch, 0o777)
+        with contextlib.closing(harness.Lab(binary, pathlib.Path(scratch), settings)) as lab:
+            yield lab
+
+
+@pytest.fixture
+def rings():
+    if not rings_allowed():
+        pytest.skip("needs io_uring")
+
+
+@pytest.fixture
+def private_network():
+    """Moves the test, and so what it starts, into a network namespace of its own."""
+    new_network = 0x40000000
+    with open("/proc/thread-self/ns/net") as original:
+        if harness.libc.unshare(new_network) != 0:
+            pytest.skip("needs root, for a network namespace")
+        try:
+            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            assert harness.libc.setns(original.fileno(), new_network) == 0

@@ -1,0 +1,362 @@
+"""Runs the real binary, and plays its clients and backends with plain sockets."""
+import concurrent.futures
+import contextlib
+import ctypes
+import fcntl
+import json
+import os
+import pathlib
+import random
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import termios
+import threading
+import time
+
+import pytest
+
+PATIENCE = 20
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def eventually(condition, patience=PATIENCE):
+    """Polls for a state that raises no event, and returns it."""
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return result
+
+
+def port_sequence():
+    """Below the ephemeral range, in a block for each pytest process."""
+    first = 20000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    while True:
+        for port in range(first, first + 1000):
+            with socket.socket() as probe, contextlib.suppress(OSError):
+                probe.bind(("127.0.0.1", port))
+                probe.close()
+                yield port
+
+
+free_port = port_sequence().__next__
+
+
+def payload(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def in_background(function, *arguments):
+    future = concurrent.futures.Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def read_exactly(peer, size):
+    data = bytearray()
+    while len(data) < size:
+        chunk = peer.recv(min(size - len(data), 1 << 20))
+        assert chunk, f"the stream ended after {len(data)} of {size} bytes"
+        data += chunk
+    return bytes(data)
+
+
+def read_to_end(peer):
+    """The bytes, and how they ended: "fin" or "reset"."""
+    data = bytearray()
+    try:
+        while chunk := peer.recv(1 << 20):
+            data += chunk
+    except ConnectionResetError:
+        return bytes(data), "reset"
+    return bytes(data), "fin"
+
+
+def send_and_finish(peer, data):
+    peer.sendall(data)
+    peer.shutdown(socket.SHUT_WR)
+
+
+def round_trip(client, server):
+    client.sendall(b"ping")
+    assert read_exactly(server, 4) == b"ping"
+    server.sendall(b"pong")
+    assert read_exactly(client, 4) == b"pong"
+
+
+def reset(peer):
+    peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    peer.close()
+
+
+def unacknowledged(peer):
+    return struct.unpack("i", fcntl.ioctl(peer, termios.TIOCOUTQ, b"0000"))[0]
+
+
+def fill(peer, data):
+    """Sends until nothing has been taken for a moment, and returns how much was."""
+    sent = 0
+    peer.settimeout(0.2)
+    with contextlib.suppress(TimeoutError):
+        while sent < len(data):
+            sent += peer.send(memoryview(data)[sent:sent + (1 << 20)])
+    peer.settimeout(PATIENCE)
+    return sent
+
+
+def require_root():
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+
+
+def denying(**errors):
+    """A command prefix under which each named syscall fails with that errno."""
+    script = pathlib.Path(__file__).with_name("deny.py")
+    return [sys.executable, script, json.dumps(errors)]
+
+
+@contextlib.contextmanager
+def frozen(thread):
+    """Stops one thread of a child process, and leaves its others running."""
+    seize, interrupt, detach, all_children = 0x4206, 0x4207, 17, 0x40000000
+    if libc.ptrace(seize, thread, None, None) != 0:
+        pytest.skip("needs ptrace")
+    libc.ptrace(interrupt, thread, None, None)
+    os.waitpid(thread, all_children)
+    try:
+        yield
+    finally:
+        libc.ptrace(detach, thread, None, None)
+
+
+class Backend:
+    def __init__(self, host="127.0.0.1", port=None, backlog=4096):
+        self.port = port or free_port()
+        self.address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.listener = socket.create_server((host, self.port), family=family, backlog=backlog)
+        self.listener.settimeout(PATIENCE)
+
+    def accept(self):
+        peer = self.listener.accept()[0]
+        peer.settimeout(PATIENCE)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return peer
+
+    def greet(self, text):
+        """From now on, sends each connection the text and closes it."""
+        def serve():
+            self.listener.settimeout(None)
+            while True:
+                with self.listener.accept()[0] as peer, contextlib.suppress(OSError):
+                    peer.sendall(text)
+        in_background(serve)
+        return self
+
+    def close(self):
+        with contextlib.suppress(OSError):
+            self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+
+class Proxy:
+    def __init__(self, command, admin_path, port, **popen):
+        self.admin_path = admin_path
+        self.port = port
+        self.lines = []
+        self.changed = threading.Condition()
+        self.reading = threading.Event()
+        self.reading.set()
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **popen)
+        self.reader = in_background(self.read_log)
+
+    def read_log(self):
+        with self.process.stderr:
+            while self.reading.wait() and (line := self.process.stderr.readline()):
+                with self.changed:
+                    self.lines.append(line)
+                    self.changed.notify_all()
+
+    def logged(self, text):
+        return [line for line in self.lines if text in line]
+
+    def wait_for_log(self, text):
+        with self.changed:
+            assert self.changed.wait_for(lambda: self.logged(text), PATIENCE), self.lines
+        return self.logged(text)[0]
+
+    def wait_until_ready(self):
+        self.ready_line = self.wait_for_log(" ready: ")
+        self.idle_descriptors = self.descriptors()
+
+    def ask(self, request):
+        with socket.socket(socket.AF_UNIX) as admin:
+            admin.settimeout(PATIENCE)
+            admin.connect(str(self.admin_path))
+            admin.sendall(request)
+            return json.loads(read_to_end(admin)[0])
+
+    def command(self, *words):
+        return self.ask(json.dumps([str(word) for word in words]).encode() + b"\n")
+
+    def status(self):
+        return self.command("status")
+
+    def per_worker(self, name):
+        return [worker[name] for worker in self.status()["workers"]]
+
+    def bytes_by_path(self):
+        workers = self.per_worker("bytes")
+        return {path: sum(worker[path] for worker in workers) for path in workers[0]}
+
+    def backends(self):
+        return self.status()["pools"][0]["backends"]
+
+    def endings(self):
+        """How the sessions ended, once they all have."""
+        eventually(lambda: self.status()["sessions"] == 0)
+        return {reason: count for reason, count in self.status()["closed"].items() if count}
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def cpu_seconds(self):
+        fields = pathlib.Path(f"/proc/{self.process.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+    def assert_no_spin(self):
+        before = self.cpu_seconds()
+        time.sleep(0.5)  # the span that is measured
+        assert self.cpu_seconds() - before < 0.1
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def wait(self):
+        self.reading.set()
+        status = self.process.wait(PATIENCE)
+        self.reader.result(PATIENCE)
+        assert not self.logged("Sanitizer") and not self.logged("runtime error"), self.lines
+        return status
+
+    def holds_nothing(self):
+        status = self.status()
+        counts = [status["sessions"]]
+        counts += [worker[name] for worker in status["workers"]
+                   for name in ["sessions", "pipes_lent", "buffers_lent"]]
+        counts += [listener["sessions"] for listener in status["listeners"]]
+        counts += [backend["sessions"] for pool in status["pools"] for backend in pool["backends"]]
+        pooled = 2 * sum(worker["pipes_open"] for worker in status["workers"])
+        return not any(counts) and self.descriptors() - pooled <= self.idle_descriptors
+
+    def check_and_stop(self):
+        """How every test ends, unless it has waited for the exit itself."""
+        if self.process.returncode is not None:
+            return
+        try:
+            if self.admin_path:
+                eventually(self.holds_nothing)
+            self.signal(signal.SIGTERM)
+            assert self.wait() == 0, self.lines
+        finally:
+            self.process.kill()
+            print("".join(self.lines[-60:]))
+
+
+class Lab:
+    """One test's proxies and sockets. Sockets are closed first, then the proxies are checked."""
+
+    def __init__(self, binary, folder, settings):
+        self.binary = binary
+        self.folder = folder
+        self.settings = settings
+        self.proxies = []
+        self.closing = []
+
+    def keep(self, closable):
+        self.closing.append(closable)
+        return closable
+
+    def backend(self, *arguments, **keywords):
+        return self.keep(Backend(*arguments, **keywords))
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def run(self, *arguments, prefix=(), **keywords):
+        result = subprocess.run([*prefix, self.binary, *arguments], capture_output=True, text=True,
+                                timeout=PATIENCE, **keywords)
+        assert "Sanitizer" not in result.stderr and "runtime error" not in result.stderr
+        return result
+
+    def launch(self, arguments, admin_path=None, port=None, prefix=(), **popen):
+        proxy = Proxy([*prefix, self.binary, *arguments], admin_path, port, **popen)
+        self.proxies.append(proxy)
+        proxy.wait_until_ready()
+        return proxy
+
+    def config(self, backends, listener="", pool="", bind="127.0.0.1:{port}", body=None, port=None,
+               **top):
+        """Writes a config. Returns its path, its admin socket and its port."""
+        port = port or free_port()
+        admin_path = self.folder / f"admin-{len(self.proxies)}.sock"
+        top = {"workers": 1, "admin_socket": str(admin_path), **self.settings, **top}
+        text = "".join(f"{name} = {json.dumps(value)};\n" for name, value in top.items())
+        items = ", ".join(item if "{" in item else f'"{item}"'
+                          for item in [getattr(each, "address", each) for each in backends])
+        text += body or f"""
+            listeners = {{ main = {{ bind = "{bind.format(port=port)}"; pool = "main";
+                                     {listener} }}; }};
+            pools = {{ main = {{ backends = ({items}); {pool} }}; }};"""
+        return self.write(f"config-{len(self.proxies)}.conf", text), admin_path, port
+
+    def start(self, backends, prefix=(), **settings):
+        path, admin_path, port = self.config(backends, **settings)
+        return self.launch(["-c", path], admin_path, port, prefix)
+
+    def connect(self, port, host="127.0.0.1", receive_buffer=None):
+        client = self.keep(socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET))
+        if receive_buffer:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.settimeout(PATIENCE)
+        client.connect((host, port))
+        return client
+
+    def fetch(self, port, host="127.0.0.1"):
+        """What a greeting backend says. The reset may come before connect() has returned."""
+        try:
+            with self.connect(port, host) as client:
+                return read_to_end(client)
+        except ConnectionResetError:
+            return b"", "reset"
+
+    def session(self, proxy, backend, **keywords):
+        """Both outer ends of a new session."""
+        client = self.connect(proxy.port, **keywords)
+        return client, self.keep(backend.accept())
+
+    def relay(self, receive_buffer=None, **settings):
+        """A new proxy with one session: the proxy, the client's end and the backend's end."""
+        self.main_backend = self.backend()
+        proxy = self.start([self.main_backend], **settings)
+        return proxy, *self.session(proxy, self.main_backend, receive_buffer=receive_buffer)
+
+    def close(self):
+        with contextlib.ExitStack() as stack:
+            for proxy in self.proxies:
+                stack.callback(proxy.check_and_stop)
+            for closable in self.closing:
+                stack.callback(closable.close)

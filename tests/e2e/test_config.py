@@ -1,0 +1,185 @@
+"""Config files as people write them, through `millrace check`."""
+import os
+import pathlib
+import re
+
+import pytest
+
+ROOT = pathlib.Path(__file__).parents[2]
+LISTENERS = 'listeners = { web = { bind = ":8080"; pool = "web"; }; };\n'
+POOLS = 'pools = { web = { backends = ["127.0.0.1:81", "127.0.0.1:82"]; }; };\n'
+CLEAN = "workers = 2;\n" + LISTENERS + POOLS
+
+
+def printed(lab, content, **keywords):
+    result = lab.run("check", "--print", "-c", lab.write("a.conf", content), **keywords)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def errors(lab, content):
+    lab.write("a.conf", content)
+    result = lab.run("check", "-c", "a.conf", cwd=lab.folder)
+    assert (result.returncode, result.stdout) == (1, "")
+    return result.stderr.splitlines()
+
+
+def test_harmless_variations_load_alike(lab):
+    expected = printed(lab, CLEAN)
+    for content in [
+        "\ufeff" + CLEAN,
+        CLEAN + "# no newline at the end",
+        CLEAN + "// nor here",
+        ("# comment\n" + CLEAN).replace("\n", "\r\n"),
+        ("# comment\n" + CLEAN).replace("\n", "\r"),
+        CLEAN.replace('82"]', '82",]'),
+        CLEAN.replace('82"]', '82", # the last\n /* one */ ]'),
+        CLEAN.replace("[", "(").replace("]", ")"),
+        CLEAN.replace('"127.0.0.1:82"', '{ address = "127.0.0.1:82", weight = 1, }'),
+        CLEAN.replace('":8080"', '[" :8080 "]'),
+        CLEAN.replace(" =", ":").replace(";", ""),
+        CLEAN.replace("2;", '"2";', 1),
+        CLEAN.replace("2;", "002;", 1),
+        CLEAN + 'drain_timeout = 25s; engine = "AUTO";',
+        CLEAN + '# it\'s "quoted /* ünïcode\n/* " # \n@include "nothing" */',
+    ]:
+        assert printed(lab, content) == expected, content
+
+
+def test_print_shows_defaults_and_derived_values_and_loads_again(lab):
+    text = printed(lab, """
+        admin_socket = "/tmp/a \\"b\\" \\\\ é";
+        listeners = { a = { bind = ":1"; pool = "p"; idle_timeout = "90s"; };
+                      b = { bind = ":2"; pool = "p"; idle_timeout = "off"; }; };
+        pools = { p = { backends = "db:5432"; check = { interval = "1.5s"; fall = 010; }; }; };""")
+    assert re.findall(r'half_close_timeout = "(.*)"', text) == ["90s", "1h"]
+    for line in ['timeout = "1500ms";', "fall = 10;", "retries = 3;", 'drain_timeout = "25s";']:
+        assert f" {line}\n" in text or f"\n{line}\n" in text
+    assert re.search(r"^workers = \d+;", text) and printed(lab, text) == text
+
+
+def test_environment(lab):
+    content = 'workers = "${N}";\n' + LISTENERS.replace("8080", "${PORT:-8080}") + POOLS
+    for extra in [{}, {"PORT": ""}, {"PORT": "8080"}]:
+        assert printed(lab, content, env={**os.environ, "N": "2", **extra}) == printed(lab, CLEAN)
+    assert '":90"' in printed(lab, content, env={**os.environ, "N": "2", "PORT": "90"})
+
+
+@pytest.mark.parametrize("line, expected", [
+    ("/* never closed\nengine = 1;", ["unclosed comment"]),
+    ('"engine = 1;', ["unclosed string"]),
+    ('user = "a;\nengine = "auto;', ["unclosed string"]),
+    ("user = “a”;", ["straight double quotes"]),
+    ("user = 'a';", ["straight double quotes"]),
+    ("engine = epoll;", ["double quotes", "engine = epoll;"]),
+    ("workers = 3;", ["set twice", "workers = 3;"]),
+    ("max_connections = 4294967298;", ["max_connections", "4294967298", "from 1 to"]),
+    ("max_connections = 0x100000002;", ["max_connections", "0x100000002"]),
+    ("max_connections = 99999999999999999999999;", ["max_connections"]),
+    ("max_connections = -1;", ["max_connections", "-1"]),
+    ("max_connections = 1.5;", ["max_connections", "1.5", "whole number"]),
+    ("drain_timeout = 30;", ["drain_timeout", "30", "with a unit"]),
+    ('drain_timeout = "1m30s";', ["drain_timeout", "1m30s"]),
+    ('drain_timeout = "0.5ms";', ["drain_timeout"]),
+    ('engine = "kqueue";', ["engine", "kqueue", '"auto", "io_uring" or "epoll"']),
+    ('engine = ["epoll"];', ["engine is a list"]),
+    ('pin_workers = "yes";', ["pin_workers", "true or false"]),
+    ('engine = "epoll"; zero_copy = "send_zc";', ["zero_copy", "epoll"]),
+    ("max_conections = 5;", ["max_conections", "did you mean max_connections?"]),
+    ("zzz = 5;", ["zzz: unknown setting", "workers, engine"]),
+    ('user = "${MILLRACE_UNSET}";', ["user", "MILLRACE_UNSET is not set"]),
+    ('user = "${oops";', ["user", "${NAME}"]),
+    ('engine = "\\x1b[2J";', ["\\x1b[2J"]),
+    ('@include "."', ["@include", "directory"]),
+    ('@include "missing.conf"', ["missing.conf", "No such file"]),
+    ('@include "/dev/zero"', ["not a regular file"]),
+    ("a = " + "{ a = " * 40, ["nested"]),
+])
+def test_mistake_is_named_with_its_line(lab, line, expected):
+    [error] = errors(lab, CLEAN + line + "\n")
+    assert error.startswith("a.conf:4: ") and all(part in error for part in expected)
+
+
+def test_all_mistakes_are_reported_at_once(lab):
+    found = errors(lab, """listeners = {
+        a = { bind = ":80"; pool = "wbe"; };
+        b = { bind = "127.0.0.1:80"; pool = "web"; idle_timout = "1s"; };
+        c = { pool = "web"; };
+        d = "text";
+        e = { bind = "0.0.0.0:90"; pool = "web"; };
+      };
+      pools = {
+        web = { backends = ["db", ":80",
+                            { address = "010.0.0.1:80"; weight = 0; },
+                            "localhost:90"
+        ]; };
+        none = { backends = []; check = true; };
+      };""")
+    expected = [
+        (2, 'listeners.a.pool = "wbe": there is no such pool; did you mean web?'),
+        (3, "listeners.b.idle_timout: unknown setting; did you mean idle_timeout?"),
+        (3, "listener a already has it"),
+        (4, "listeners.c.bind is missing"),
+        (5, 'listeners.d = "text": write a group'),
+        (9, 'pools.web.backends[0] = "db": the port is missing'),
+        (9, 'pools.web.backends[1] = ":80": the host is missing'),
+        (10, "without leading zeros"),
+        (10, "pools.web.backends[2].weight"),
+        (11, "forward to itself"),
+        (13, "pools.none.backends is empty"),
+        (13, "pools.none.check"),
+    ]
+    for line, text in expected:
+        assert any(error.startswith(f"a.conf:{line}: ") and text in error for error in found), text
+    assert len(found) == len(expected)
+
+
+def test_empty_and_cut_off_files(lab):
+    assert [error.split()[1] for error in errors(lab, "")] == ["listeners", "pools"]
+    assert "ends too early" in errors(lab, CLEAN.rstrip("}; \n") + "\n")[0]
+    assert "UTF-8" in errors(lab, CLEAN.encode("utf-16"))[0]
+
+
+def test_includes_are_relative_to_the_file_that_has_them(lab):
+    lab.write("parts/listeners.conf", "\ufeff" + LISTENERS + '@include "pools.conf"')
+    lab.write("parts/pools.conf", POOLS + "# the end")
+    main = 'workers = 2;\n@include "parts/listeners.conf"\n'
+    assert printed(lab, main, cwd="/") == printed(lab, CLEAN)
+
+    lab.write("parts/pools.conf", POOLS + "oops = 1;")
+    assert [error.split()[0] for error in errors(lab, main + "\nalso = 1;")] == [
+        "parts/pools.conf:2:", "a.conf:4:"]
+    lab.write("parts/pools.conf", POOLS + "/* open")
+    assert errors(lab, main + "/* closed */")[0].startswith("parts/pools.conf:2: unclosed comment")
+    assert "include itself" in errors(lab, '@include "a.conf"\n')[0]
+
+
+def test_size_limits(lab):
+    limit = 16 << 20
+    assert printed(lab, CLEAN + "#" * (limit - len(CLEAN))) == printed(lab, CLEAN)
+    assert "16 MiB" in errors(lab, CLEAN + "#" * (limit + 1 - len(CLEAN)))[0]
+    assert "16 MiB" in lab.run("check", "-c", "/dev/zero").stderr
+    lab.write("big.conf", "#" * (9 << 20))
+    assert "16 MiB" in errors(lab, CLEAN + '@include "big.conf"\n' * 2)[0]
+    assert "20000 members" in errors(lab, "".join(f"a{n} = 1;" for n in range(500000)))[0]
+
+
+def test_unreadable_file(lab):
+    for path, cause in [(lab.folder, "directory"), (lab.folder / "none", "No such file")]:
+        result = lab.run("-c", path)
+        assert result.returncode == 1 and f"{path}: " in result.stderr and cause in result.stderr
+
+
+def test_examples_load(lab):
+    examples = [path.read_text() for path in ROOT.glob("config/*.conf")]
+    examples += re.findall(r"```libconfig\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert len(examples) >= 3
+    for example in examples:
+        printed(lab, example)
+
+
+def test_every_setting_is_documented(lab):
+    text = printed(lab, CLEAN.replace("backends", "check = {}; backends").replace("web", "WEB"))
+    manual = (ROOT / "docs/configuration.md").read_text()
+    names = set(re.findall(r"^[ #]*([a-z_]+)(?: =|:)", text, re.MULTILINE))
+    assert names == set(re.findall(r"^\| `([a-z_]+)` \|", manual, re.MULTILINE))

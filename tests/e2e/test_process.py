@@ -1,0 +1,259 @@
+"""Starting, stopping, and running short of things."""
+import json
+import os
+import pathlib
+import pwd
+import resource
+import signal
+import socket
+import time
+
+import pytest
+
+from harness import (eventually, free_port, frozen, in_background, read_to_end, require_root,
+                     round_trip, send_and_finish)
+
+
+def is_refused(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_drain_serves_open_sessions_and_exits_when_idle(lab, number):
+    proxy, client, server = lab.relay(workers=2, drain_timeout="1h")
+    listening = proxy.descriptors()
+    proxy.signal(number)
+    eventually(lambda: proxy.descriptors() == listening - 2)
+    assert is_refused(proxy.port)
+    assert proxy.status()["state"] == "draining"
+    round_trip(client, server)
+    send_and_finish(server, b"bye")
+    assert read_to_end(client) == (b"bye", "fin")
+    client.close()
+    assert proxy.wait() == 0
+    assert proxy.logged("sessions reset: 0") and not proxy.admin_path.exists()
+    lab.start([lab.main_backend], port=proxy.port)
+
+
+@pytest.mark.every_engine
+def test_drain_serves_connections_that_were_only_queued(lab):
+    proxy = lab.start([lab.backend().greet(b"served")], max_connections=2)
+    with frozen(proxy.per_worker("thread")[0]):
+        clients = [lab.connect(proxy.port) for _ in range(20)]
+        proxy.signal(signal.SIGTERM)
+        eventually(lambda: proxy.status()["state"] == "draining")
+    for client in clients:
+        assert read_to_end(client) == (b"served", "fin")
+        client.close()
+    assert proxy.wait() == 0
+
+
+@pytest.mark.every_path
+def test_drain_deadline_resets_the_rest_over_its_last_fifth(lab):
+    backend = lab.backend()
+    proxy = lab.start([backend], drain_timeout="1500ms")
+    sessions = [lab.session(proxy, backend) for _ in range(10)]
+    start = time.monotonic()
+    proxy.signal(signal.SIGTERM)
+    times = []
+    for client, server in sessions:
+        assert read_to_end(client) == read_to_end(server) == (b"", "reset")
+        times.append(time.monotonic() - start)
+    assert times[0] >= 1.19 and times[-1] >= 1.49 and times[-1] - times[0] > 0.05
+    assert proxy.wait() == 0 and proxy.logged("sessions reset: 10")
+
+
+@pytest.mark.every_engine
+def test_second_signal_stops_at_once(lab):
+    proxy, client, server = lab.relay(drain_timeout="1h")
+    proxy.signal(signal.SIGTERM)
+    proxy.wait_for_log("draining")
+    proxy.signal(signal.SIGTERM)
+    assert read_to_end(client) == read_to_end(server) == (b"", "reset")
+    assert proxy.wait() == 0
+
+
+def test_other_signals_end_nothing(lab):
+    proxy, client, server = lab.relay()
+    for number in [signal.SIGHUP, signal.SIGUSR1]:
+        proxy.signal(number)
+        proxy.wait_for_log(number.name)
+    round_trip(client, server)
+
+
+def test_busy_port(lab):
+    taken = lab.backend()
+    result = lab.run("-l", taken.address, "-b", lab.backend().address)
+    assert result.returncode == 1
+    assert f"cannot listen on {taken.address}" in result.stderr and "in use" in result.stderr
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("workers", [1, 2])
+def test_second_instance_is_refused_and_takes_nothing(lab, workers):
+    proxy, client, server = lab.relay(workers=workers)
+    for bind in [f"127.0.0.1:{proxy.port}", f":{proxy.port}"]:
+        result = lab.run("-l", bind, "-b", lab.main_backend.address)
+        assert result.returncode == 1 and "another millrace" in result.stderr
+    round_trip(client, server)
+    round_trip(*lab.session(proxy, lab.main_backend))
+
+
+def test_backend_name_that_does_not_resolve(private_network, lab):
+    result = lab.run("-l", f"127.0.0.1:{free_port()}", "-b", "nowhere.invalid:80")
+    assert result.returncode == 1 and "cannot resolve backend nowhere.invalid:80" in result.stderr
+
+
+def serve_in_turn(lab, backend, count, at_once):
+    """Accepts `count` sessions, ending the oldest whenever `at_once` are open."""
+    servers = []
+    for _ in range(count):
+        if len(servers) == at_once:
+            servers.pop(0).close()
+        servers.append(lab.keep(backend.accept()))
+        servers[-1].sendall(b"served")
+    for server in servers:
+        server.close()
+
+
+def finish(client):
+    client.shutdown(socket.SHUT_WR)
+    return client
+
+
+@pytest.mark.every_engine
+def test_max_connections_pauses_accepting_exactly(lab):
+    backend = lab.backend()
+    proxy = lab.start([backend], workers=3, max_connections=5)
+    clients = [finish(lab.connect(proxy.port)) for _ in range(40)]
+    proxy.wait_for_log("max_connections (5) reached")
+    proxy.assert_no_spin()
+    assert proxy.status()["sessions"] == proxy.backends()[0]["sessions_total"] == 5
+    serve_in_turn(lab, backend, 40, 5)
+    assert [read_to_end(client) for client in clients] == [(b"served", "fin")] * 40
+    assert len(proxy.logged("max_connections (")) == 1
+
+
+@pytest.mark.every_engine
+def test_low_descriptor_limit_queues_a_burst_and_loses_none(lab):
+    proxy, client, server = lab.relay(workers=2, prefix=["prlimit", "--nofile=32:100"],
+                                      max_connections=1000)
+    assert proxy.logged("max_connections = 1000 is lowered")
+    places = proxy.status()["max_connections"]
+    assert 16 < places < 50
+    clients = [finish(lab.connect(proxy.port)) for _ in range(300)]
+    assert "ulimit -n" in proxy.wait_for_log("reached")
+    round_trip(client, server)
+    serve_in_turn(lab, lab.main_backend, 300, places - 1)
+    assert [read_to_end(each) for each in clients] == [(b"served", "fin")] * 300
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("spare", [0, 1])
+def test_descriptors_run_out_unexpectedly(lab, spare):
+    backend, checked = lab.backend(), lab.backend().greet(b"")
+    proxy = lab.start([backend], pool=f"""connect_timeout = "1m";
+        check = {{ interval = "20ms"; timeout = "5s"; fall = 1; port = {checked.port}; }};""")
+    client, server = lab.session(proxy, backend)
+    limits = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE,
+                     (proxy.idle_descriptors + 2 + spare, limits[1]))
+    waiting = [lab.connect(proxy.port) for _ in range(10)]
+    proxy.wait_for_log("Too many open files; open sessions go on")
+    asking = in_background(proxy.status)
+    proxy.assert_no_spin()
+    round_trip(client, server)
+
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, limits)
+    serve_in_turn(lab, backend, 10, 10)
+    assert [read_to_end(each) for each in waiting] == [(b"served", "fin")] * 10
+    assert asking.result()["pools"][0]["backends"][0]["connect_failures"] == 0
+    assert len(proxy.logged("Too many open files")) <= 2 and not proxy.logged("is down")
+
+
+def thread_field(proxy, name):
+    """That line of /proc/PID/status, for each thread."""
+    tasks = pathlib.Path(f"/proc/{proxy.process.pid}/task")
+    return [line.split()[1] for task in tasks.iterdir()
+            for line in (task / "status").read_text().splitlines() if line.startswith(name + ":")]
+
+
+@pytest.mark.every_engine
+def test_user_keeps_no_privilege_yet_binds_low_and_steers(private_network, lab):
+    backend = lab.backend()
+    proxy = lab.start([backend], user="nobody", workers=2, port=80)
+    assert "steering bpf," in proxy.ready_line
+    nobody = pwd.getpwnam("nobody")
+    assert set(thread_field(proxy, "Uid")) == {str(nobody.pw_uid)}
+    assert set(thread_field(proxy, "Gid") + thread_field(proxy, "Groups")) == {str(nobody.pw_gid)}
+    assert set(thread_field(proxy, "CapPrm")) == {"0" * 16}
+    assert proxy.admin_path.stat().st_uid == nobody.pw_uid
+    round_trip(*lab.session(proxy, backend))
+
+
+def test_unknown_user(lab):
+    result = lab.run("-c", lab.config([lab.backend()], user="no-such-user")[0])
+    assert result.returncode == 1 and '"no-such-user": there is no such user' in result.stderr
+
+
+def test_workers_follow_affinity_and_are_pinned(lab):
+    if lab.run("check", "--print", "-l", ":1", "-b", "a:2").stdout.count("pin_workers = false"):
+        pytest.skip("needs to run without a CPU quota")
+    cpus = sorted(os.sched_getaffinity(0))
+    for allowed in [cpus[-1:], cpus[:2]]:
+        proxy = lab.start([lab.backend()], workers="auto",
+                          prefix=["taskset", "-c", ",".join(map(str, allowed))])
+        assert [os.sched_getaffinity(thread) for thread in proxy.per_worker("thread")] == [
+            {cpu} for cpu in allowed]
+    proxy = lab.start([lab.backend()], workers=len(cpus) + 1)
+    assert all(os.sched_getaffinity(thread) == set(cpus) for thread in proxy.per_worker("thread"))
+
+
+@pytest.fixture
+def quarter_cpu():
+    """A command prefix that runs in a new cgroup with that quota."""
+    require_root()
+    v1 = pathlib.Path("/sys/fs/cgroup/cpu")
+    group = (v1 if v1.is_dir() else v1.parent) / f"millrace-test-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError:
+        pytest.skip("needs a writable cgroup hierarchy")
+    try:
+        (group / ("cpu.cfs_quota_us" if v1.is_dir() else "cpu.max")).write_text("25000")
+        yield ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "sh"]
+    finally:
+        group.rmdir()
+
+
+def test_cpu_quota_gives_one_unpinned_worker(quarter_cpu, lab):
+    proxy, client, server = lab.relay(workers="auto", prefix=quarter_cpu)
+    assert proxy.per_worker("cpu") == [None]
+    round_trip(client, server)
+
+
+def test_json_log_names_how_each_session_ended(lab):
+    backend = lab.backend().greet(b"hi")
+    proxy = lab.start([f'{{ address = "{backend.address}"; name = "a\\x1b[2J\\n\\"b"; }}'],
+                      log_format="json", log_level="debug")
+    lab.fetch(proxy.port)
+    record = json.loads(proxy.wait_for_log("session ended"))
+    assert record["level"] == "debug" and record["time"].endswith("Z")
+    assert 'backend a\\x1b[2J\\x0a"b, 0 bytes in, 2 bytes out, backend_closed' in record["message"]
+    assert all(json.loads(line) for line in proxy.lines)
+
+
+def test_unread_log_blocks_neither_traffic_nor_shutdown(lab):
+    backend = lab.backend().greet(b"hi")
+    proxy = lab.start([f'{{ address = "{backend.address}"; name = "{"x" * 800}"; }}'],
+                      log_level="debug")
+    proxy.reading.clear()
+    for _ in range(400):
+        assert lab.fetch(proxy.port) == (b"hi", "fin")
+    assert proxy.status()["log_lines_dropped"] > 0
+    eventually(proxy.holds_nothing)
+    proxy.signal(signal.SIGTERM)
+    assert proxy.process.wait(5) == 0
+    proxy.wait()
