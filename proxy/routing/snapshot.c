@@ -2,6 +2,17 @@
 
 #include <stdlib.h>
 
+static void destroy(struct snapshot *snapshot)
+{
+    for (size_t index = 0; index < snapshot->routing_count; index++)
+        listener_release(snapshot->routings[index].listener);
+    for (size_t index = 0; index < snapshot->pool_count; index++)
+        pool_destroy(snapshot->pools[index]);
+    free(snapshot->routings);
+    free(snapshot->pools);
+    free(snapshot);
+}
+
 struct snapshot *snapshot_create(size_t listener_room, size_t pool_room)
 {
     struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
@@ -13,7 +24,7 @@ struct snapshot *snapshot_create(size_t listener_room, size_t pool_room)
     snapshot->pools = calloc(pool_room, sizeof(struct pool *));
     if (snapshot->routings && snapshot->pools)
         return snapshot;
-    snapshot_release(snapshot);
+    destroy(snapshot);
     return NULL;
 }
 
@@ -35,15 +46,8 @@ struct snapshot *snapshot_retain(struct snapshot *snapshot)
 
 void snapshot_release(struct snapshot *snapshot)
 {
-    if (!snapshot || --snapshot->references > 0)
-        return;
-    for (size_t index = 0; index < snapshot->routing_count; index++)
-        listener_release(snapshot->routings[index].listener);
-    for (size_t index = 0; index < snapshot->pool_count; index++)
-        pool_destroy(snapshot->pools[index]);
-    free(snapshot->routings);
-    free(snapshot->pools);
-    free(snapshot);
+    if (snapshot && --snapshot->references == 0)
+        destroy(snapshot);
 }
 
 const struct routing *snapshot_find(const struct snapshot *snapshot,

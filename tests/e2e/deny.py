@@ -1,4 +1,4 @@
-"""usage: deny.py '{"SYSCALL": ERRNO}' COMMAND...: runs it as a container's seccomp profile would."""
+"""usage: deny.py '{"SYSCALL": ERRNO}' COMMAND...: runs it under a seccomp profile."""
 import json
 import os
 import sys

@@ -44,7 +44,8 @@ def test_reader_that_drains_slowly_is_not_idle(lab):
 
 
 def test_half_closed_session_ends_when_nothing_moves(lab):
-    proxy, client, server = lab.relay(listener='idle_timeout = "off"; half_close_timeout = "700ms";')
+    proxy, client, server = lab.relay(
+        listener='idle_timeout = "off"; half_close_timeout = "700ms";')
     client.shutdown(socket.SHUT_WR)
     for _ in range(10):
         server.sendall(b".")

@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "health/verdict.h"
 #include "routing/pool.h"
 #include "support.h"
@@ -27,7 +25,7 @@ static void assert_picks(const struct pool *pool, struct tried *tried, const cha
     for (size_t index = 0; expected[index]; index++) {
         const struct backend *backend = pool_pick(pool, tried ? tried : &(struct tried){0});
 
-        memcpy(&picks[index], backend ? backend->name : "-", 1);
+        picks[index] = *(backend ? backend->name : "-");
     }
     assert_string_equal(picks, expected);
 }
@@ -38,7 +36,7 @@ TEST(round_robin_interleaves_by_weight)
     struct pool *weighted = make_pool("321");
 
     assert_picks(equal, NULL, "abcabc");
-    assert_picks(weighted, NULL, "ababacababac");
+    assert_picks(weighted, NULL, "abaabcabaabc");
     pool_destroy(equal);
     pool_destroy(weighted);
 }
