@@ -3,7 +3,8 @@
  * less loaded of two random workers that are not stalled. The choice is made at the SYN, on loads
  * that lag, so always taking the least loaded would send it a whole burst.
  *
- * It must load with CAP_BPF alone: map lookups only, and no pointer arithmetic.
+ * It must load with CAP_BPF alone. The verifier then follows speculative paths too, so it allows no
+ * pointer arithmetic and, in Linux 6.1, no loop that is not unrolled.
  */
 #include <linux/bpf.h>
 
@@ -11,9 +12,8 @@
 
 #include "steer.h"
 
-/* Bounds the verifier's work. With this many stalled workers in a row, the kernel's hash decides.
- */
-#define LONGEST_SEARCH 64
+/* With this many stalled workers in a row, the kernel's hash decides. */
+#define LONGEST_SEARCH 16
 
 const volatile __u32 worker_count = 1;
 
@@ -33,7 +33,8 @@ struct {
 /* Moves `worker` on to the first live one from there, and returns its load. */
 static __always_inline struct steer_load *find_live(__u32 *worker, __u64 now)
 {
-    for (__u32 step = 0; step < LONGEST_SEARCH && step < worker_count; step++) {
+#pragma unroll
+    for (int step = 0; step < LONGEST_SEARCH; step++) {
         *worker %= worker_count;
         struct steer_load *load = bpf_map_lookup_elem(&loads, worker);
 
