@@ -14,7 +14,7 @@
 
 #include "base/util.h"
 
-#define IO_RECEIVE_SIZE (16 * KIB)
+#define IO_RECEIVE_SIZE (4 * KIB)
 
 enum io_engine_kind { IO_ENGINE_URING, IO_ENGINE_EPOLL };
 

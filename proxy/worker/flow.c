@@ -13,7 +13,8 @@
 #include "io/tcp.h"
 #include "worker/relay.h"
 
-/* A read that fills a receive buffer makes a flow bulk. That also ends a repeating receive. */
+/* From about this size on, splice is cheaper than copying. A read that large also ends a repeating
+ * receive, so the flow is free to change its path. */
 #define BULK_READ IO_RECEIVE_SIZE
 #define SMALL_READ (BULK_READ / 2)
 #define BULK_CREDIT 4
