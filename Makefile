@@ -9,7 +9,7 @@ PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
 export CC CLANG BPFTOOL PKG_CONFIG PYTHON
 
-LIBRARIES := liburing libconfig libbpf libevent_core jansson
+LIBRARIES := liburing libconfig libbpf libevent_core jansson libxxhash
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
 	-Wmissing-prototypes -Wundef -Wvla -Wcast-qual
 SANITIZERS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -62,7 +62,7 @@ $(BUILD)/.packages-found:
 	@mkdir -p $(@D) && touch $@
 
 deps:
-	@scripts/deps.sh install $(or $(FOR),build run test lint bench)
+	@scripts/deps.sh install $(or $(FOR),build run test lint peers)
 
 run:
 	@$(MAKE) --no-print-directory deps FOR="build run"
@@ -70,14 +70,14 @@ run:
 	@exec $(PYTHON) scripts/demo.py $(BUILD)/millrace
 
 test:
-	@$(MAKE) --no-print-directory deps FOR="build run test"
+	@$(MAKE) --no-print-directory deps FOR="build run test peers"
 	$(MAKE) --no-print-directory -s -j$(JOBS) programs
 	$(MAKE) --no-print-directory -s -j$(JOBS) programs BUILD=$(BUILD)/sanitized CFLAGS="$(SANITIZERS)"
 	set -e; for unit in $(UNIT_TESTS:$(BUILD)/%=$(BUILD)/sanitized/%); do $$unit; done
 	$(PYTHON) -m pytest tests/e2e --build $(BUILD) $(PYTEST_FLAGS)
 
 bench:
-	@$(MAKE) --no-print-directory deps FOR="build run bench"
+	@$(MAKE) --no-print-directory deps FOR="build run peers"
 	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(BUILD)/loadgen
 	$(PYTHON) tests/bench/bench.py --build $(BUILD) $(BENCH_FLAGS)
 

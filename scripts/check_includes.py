@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 LAYERS = ["cli", "admin", "control", "worker", "health", "discovery", "routing", "config", "io",
-          "steering", "base"]
+          "steering", "proto", "base"]
 # Headers that one layer alone may include, by how they begin.
 OWNERS = {"liburing": "io", "libconfig": "config", "bpf/": "steering"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.*?)[>"]')

@@ -18,6 +18,7 @@ build libconfig-dev        library libconfig
 build libbpf-dev           library libbpf
 build libevent-dev         library libevent_core
 build libjansson-dev       library jansson
+build libxxhash-dev        library libxxhash
 run   python3              module  http.server
 run   curl                 program curl
 test  libcmocka-dev        library cmocka
@@ -30,14 +31,17 @@ test  iperf3               program iperf3
 test  redis-server         program redis-server
 test  redis-tools          program redis-benchmark
 test  postgresql           file    /usr/lib/postgresql/*/bin/initdb
+test  libclang-rt-dev      file    /usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*.a
+test  openssl              program openssl
+test  chromium             program chromium
 lint  clang-format         program clang-format
 lint  clang-tidy           program clang-tidy
 lint  python3-flake8       module  flake8
 lint  python3-mypy         module  mypy
 lint  shellcheck           program shellcheck
-bench haproxy              program haproxy
-bench nginx                program nginx
-bench libnginx-mod-stream  file    /usr/lib/nginx/modules/ngx_stream_module.so
+peers haproxy              program haproxy
+peers nginx                program nginx
+peers libnginx-mod-stream  file    /usr/lib/nginx/modules/ngx_stream_module.so
 END
 }
 

@@ -27,20 +27,20 @@ static int64_t parse_below(const char *word, int64_t limit)
 
 static json_t *run_move(struct instance *instance, const char *const *words)
 {
-    int64_t from = parse_below(words[0], (int64_t)instance->worker_count);
-    int64_t to = parse_below(words[1], (int64_t)instance->worker_count);
+    int64_t from = parse_below(words[0], (int64_t)instance->shared.worker_count);
+    int64_t to = parse_below(words[1], (int64_t)instance->shared.worker_count);
     int64_t count = words[2] ? parse_below(words[2], INT64_MAX) : INT64_MAX;
     char problem[TEXT_LINE_SIZE];
 
     if (from < 0 || to < 0 || from == to) {
         text_print(problem, "FROM and TO must be two different workers, from 0 to %zu",
-                   instance->worker_count - 1);
+                   instance->shared.worker_count - 1);
         return refuse(problem);
     }
     if (count < 0)
         return refuse("COUNT must be a whole number");
-    int64_t open = worker_status(instance->workers[from]).sessions;
-    if (worker_move(instance->workers[from], instance->workers[to], count) < 0)
+    int64_t open = worker_status(instance->shared.workers[from]).sessions;
+    if (worker_move(instance->shared.workers[from], instance->shared.workers[to], count) < 0)
         return NULL;
     return json_pack("{sI}", "moving", (json_int_t)MIN(count, open));
 }

@@ -6,12 +6,12 @@
 #include <event2/listener.h>
 #include <libgen.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "admin/commands.h"
 #include "admin/socket_path.h"
 #include "base/clock.h"
+#include "io/listen.h"
 
 #define MAX_CLIENTS 8
 #define MAX_REQUEST_SIZE (4 * KIB)
@@ -111,53 +111,37 @@ static void on_resume(int fd, short events, void *server)
     evconnlistener_enable(((struct admin_server *)server)->listener);
 }
 
-/* Removes a socket that its process left behind. Returns NULL, or why the path is not free. */
-static const char *clear_path(const struct sockaddr_un *address)
-{
-    struct stat status;
-
-    if (lstat(address->sun_path, &status) < 0)
-        return NULL;
-    if (!S_ISSOCK(status.st_mode))
-        return "a file that is not a socket is in the way";
-    int fd = admin_connect(address);
-    if (fd >= 0) {
-        close(fd);
-        return "another instance is using it";
-    }
-    if (fd != -ECONNREFUSED)
-        return strerror(-fd);
-    return unlink(address->sun_path) < 0 ? strerror(errno) : NULL;
-}
-
 /* Returns NULL, or why not. */
 static const char *start_listening(struct admin_server *server)
 {
+    struct listen_options options = {server->address, .mode = 0600, .uid = (uid_t)-1,
+                                     .gid = (gid_t)-1};
     struct event_base *base = server->instance->base;
-    const char *problem = clear_path(&server->address);
+    int fd;
+    int error = listen_open_group(&options, &fd, 1);
 
-    if (problem)
-        return problem;
+    if (error == -EADDRINUSE)
+        return "another instance is using it";
+    if (error)
+        return error == -ENOTSOCK ? "a file that is not a socket is in the way" : strerror(-error);
     server->resume = evtimer_new(base, on_resume, server);
-    if (!server->resume)
+    if (server->resume)
+        server->listener = evconnlistener_new(base, on_accept, server,
+                                              LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
+    if (!server->listener) {
+        close(fd);
         return "out of memory";
-    mode_t previous = umask(0177);
-    server->listener = evconnlistener_new_bind(
-        base, on_accept, server, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, -1,
-        (struct sockaddr *)&server->address, sizeof(server->address));
-    umask(previous);
-    if (!server->listener)
-        return strerror(errno);
+    }
     evconnlistener_set_error_cb(server->listener, on_accept_error);
     return NULL;
 }
 
-static bool find_default(struct sockaddr_un *address)
+static bool find_default(union address *address)
 {
     for (unsigned rank = 0; admin_default_address(address, rank); rank++) {
-        struct sockaddr_un copy = *address;
+        union address copy = *address;
 
-        if (access(dirname(copy.sun_path), W_OK | X_OK) == 0)
+        if (access(dirname(copy.un.sun_path), W_OK | X_OK) == 0)
             return true;
     }
     return false;
@@ -178,9 +162,10 @@ bool admin_server_open(struct admin_server *server, struct instance *instance)
     }
     const char *problem = is_default || admin_address(&server->address, setting)
                               ? start_listening(server)
-                              : "the path of a socket has 107 bytes at most";
+                              : "give the path of a file, of 107 bytes at most";
     if (problem && is_default)
-        log_warn("running without an admin socket: %s: %s", server->address.sun_path, problem);
+        log_warn("running without an admin socket: %s: %s", address_file(&server->address),
+                 problem);
     else if (problem)
         log_error("cannot open the admin socket %s: %s", setting, problem);
     return !problem || is_default;
@@ -193,7 +178,7 @@ void admin_server_close(struct admin_server *server)
         close_client(client);
     }
     if (server->listener) {
-        unlink(server->address.sun_path);
+        unlink(address_file(&server->address));
         evconnlistener_free(server->listener);
     }
     if (server->resume)

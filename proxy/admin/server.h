@@ -2,14 +2,13 @@
 #pragma once
 
 #include <sys/queue.h>
-#include <sys/un.h>
 
 #include "control/instance.h"
 
 /* Starts as all zeroes. */
 struct admin_server {
     struct instance *instance;
-    struct sockaddr_un address;
+    union address address;
     struct evconnlistener *listener; /* NULL when running without the socket */
     struct event *resume;
     LIST_HEAD(, admin_client) clients;

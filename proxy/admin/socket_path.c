@@ -1,6 +1,7 @@
 #include "admin/socket_path.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -8,28 +9,25 @@
 
 #define TIMEOUT_S 5
 
-static bool join(struct sockaddr_un *address, const char *start, const char *end)
+bool admin_address(union address *address, const char *path)
 {
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    return snprintf(address->sun_path, sizeof(address->sun_path), "%s%s", start, end) <
-           (int)sizeof(address->sun_path);
+    return address_from_path(address, path) && address_file(address);
 }
 
-bool admin_address(struct sockaddr_un *address, const char *path)
-{
-    return join(address, path, "");
-}
-
-bool admin_default_address(struct sockaddr_un *address, unsigned rank)
+bool admin_default_address(union address *address, unsigned rank)
 {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
+    char path[PATH_MAX];
 
     if (rank == 0)
         return admin_address(address, "/run/millrace/admin.sock");
-    return rank == 1 && runtime && *runtime && join(address, runtime, "/millrace.sock");
+    if (rank > 1 || !runtime || !*runtime)
+        return false;
+    snprintf(path, sizeof(path), "%s/millrace.sock", runtime);
+    return admin_address(address, path);
 }
 
-int admin_connect(const struct sockaddr_un *address)
+int admin_connect(const union address *address)
 {
     struct timeval timeout = {.tv_sec = TIMEOUT_S};
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -38,7 +36,7 @@ int admin_connect(const struct sockaddr_un *address)
         return -errno;
     if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) == 0 &&
         setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0 &&
-        connect(fd, (const struct sockaddr *)address, sizeof(*address)) == 0)
+        connect(fd, &address->any, address_length(address)) == 0)
         return fd;
     int error = -errno;
     close(fd);

@@ -62,8 +62,8 @@ static void add_workers(json_t *report, const struct instance *instance)
     json_t *workers = json_array();
     json_t *closed = json_object();
 
-    for (size_t index = 0; index < instance->worker_count; index++) {
-        struct worker_status status = worker_status(instance->workers[index]);
+    for (size_t index = 0; index < instance->shared.worker_count; index++) {
+        struct worker_status status = worker_status(instance->shared.workers[index]);
 
         json_array_append_new(workers, report_worker(index, &status));
         for (size_t reason = 0; reason < CLOSE_REASON_COUNT; reason++)
@@ -75,18 +75,18 @@ static void add_workers(json_t *report, const struct instance *instance)
     json_object_set_new(report, "closed", closed);
 }
 
-static json_t *report_listener(const struct routing *routing, const struct listener_config *config)
+static json_t *report_listener(const struct policy *policy, const struct listener_config *config)
 {
     json_t *report = json_object();
     json_t *binds = json_array();
 
-    set_text(report, "name", routing->listener->name);
+    set_text(report, "name", policy->listener->name);
     for (size_t index = 0; index < config->binds.count; index++)
-        json_array_append_new(binds, safe_string(config->binds.items[index].address.text));
+        json_array_append_new(binds, safe_string(config->binds.items[index].text));
     json_object_set_new(report, "bind", binds);
-    set_text(report, "pool", routing->pool->name);
-    set_number(report, "sessions", routing->listener->sessions);
-    set_number(report, "sessions_total", routing->listener->sessions_total);
+    set_text(report, "pool", policy->pool ? policy->pool->name : "");
+    set_number(report, "sessions", policy->listener->sessions);
+    set_number(report, "sessions_total", policy->listener->sessions_total);
     return report;
 }
 
@@ -122,10 +122,10 @@ static void add_routing(json_t *report, const struct instance *instance)
     json_t *listeners = json_array();
     json_t *pools = json_array();
 
-    for (size_t index = 0; index < snapshot->routing_count; index++)
+    for (size_t index = 0; index < snapshot->policy_count; index++)
         json_array_append_new(
             listeners,
-            report_listener(&snapshot->routings[index], &instance->config->listeners.items[index]));
+            report_listener(&snapshot->policies[index], &instance->config->listeners.items[index]));
     for (size_t index = 0; index < snapshot->pool_count; index++)
         json_array_append_new(pools, report_pool(snapshot->pools[index]));
     json_object_set_new(report, "listeners", listeners);

@@ -1,12 +1,14 @@
 #include "base/address.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define UNIX_SCHEME "unix:"
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
 
@@ -42,14 +44,30 @@ static const char *check_host(const char *host, bool bracketed)
     return NULL;
 }
 
+static const char *parse_unix(struct endpoint *endpoint, const char *path)
+{
+    union address address;
+
+    if ((path[0] != '/' && path[0] != '@') || !path[1])
+        return "write unix:/absolute/path, or unix:@name for an abstract socket";
+    if (!address_from_path(&address, path))
+        return "the path of a socket has 107 bytes at most";
+    *endpoint = (struct endpoint){.is_unix = true};
+    memcpy(endpoint->host, path, strlen(path) + 1);
+    return NULL;
+}
+
 const char *endpoint_parse(struct endpoint *endpoint, const char *text)
 {
     const char *colon = strrchr(text, ':');
 
+    if (strncmp(text, UNIX_SCHEME, strlen(UNIX_SCHEME)) == 0 &&
+        !consists_of(text + strlen(UNIX_SCHEME), DIGITS))
+        return parse_unix(endpoint, text + strlen(UNIX_SCHEME));
     if (strstr(text, "://"))
         return "write host:port, without a scheme";
-    if (strncmp(text, "unix:", strlen("unix:")) == 0 && !consists_of(colon + 1, DIGITS))
-        return "Unix sockets are not supported; write host:port";
+    if (text[0] == '/')
+        return "for a Unix socket write unix:/path";
     if (!colon || !colon[1] || strchr(colon, ']'))
         return "the port is missing; write host:port";
     unsigned long port = strtoul(colon + 1, NULL, 10);
@@ -63,6 +81,7 @@ const char *endpoint_parse(struct endpoint *endpoint, const char *text)
     memcpy(endpoint->host, text + bracketed, length);
     endpoint->host[length] = '\0';
     endpoint->port = (uint16_t)port;
+    endpoint->is_unix = false;
     return check_host(endpoint->host, bracketed);
 }
 
@@ -87,6 +106,8 @@ bool endpoint_literal(const struct endpoint *endpoint, union address *address)
 {
     struct addrinfo *found;
 
+    if (endpoint->is_unix)
+        return address_from_path(address, endpoint->host);
     if (look_up(endpoint, AI_NUMERICHOST, &found) != 0)
         return false;
     *address = address_of(found, endpoint->port);
@@ -99,8 +120,13 @@ const char *endpoint_resolve(const struct endpoint *endpoint, union address **ad
 {
     struct addrinfo *found;
     size_t total = 1;
-    int error = look_up(endpoint, 0, &found);
 
+    if (endpoint->is_unix) {
+        *addresses = malloc(sizeof(**addresses));
+        *count = *addresses && endpoint_literal(endpoint, *addresses);
+        return *count ? NULL : "out of memory";
+    }
+    int error = look_up(endpoint, 0, &found);
     if (error)
         return gai_strerror(error);
     for (const struct addrinfo *entry = found->ai_next; entry; entry = entry->ai_next)
@@ -120,13 +146,46 @@ const char *endpoint_resolve(const struct endpoint *endpoint, union address **ad
     return distinct ? NULL : "out of memory";
 }
 
+void host_name_normalise(char *name)
+{
+    char *next = name;
+
+    for (; *next; next++)
+        *next = (char)tolower((unsigned char)*next);
+    if (next > name + 1 && next[-1] == '.')
+        next[-1] = '\0';
+}
+
+bool address_from_path(union address *address, const char *path)
+{
+    *address = (union address){.un = {.sun_family = AF_UNIX}};
+    if (strlen(path) >= sizeof(address->un.sun_path))
+        return false;
+    memcpy(address->un.sun_path, path, strlen(path) + 1);
+    if (path[0] == '@')
+        address->un.sun_path[0] = '\0';
+    return true;
+}
+
+const char *address_file(const union address *address)
+{
+    return address->any.sa_family == AF_UNIX && address->un.sun_path[0] ? address->un.sun_path
+                                                                        : NULL;
+}
+
 socklen_t address_length(const union address *address)
 {
+    /* An abstract name is as long as this says, so no padding may follow it. */
+    if (address->any.sa_family == AF_UNIX)
+        return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
+                           strlen(address->un.sun_path + 1));
     return address->any.sa_family == AF_INET ? sizeof(address->v4) : sizeof(address->v6);
 }
 
 uint16_t address_port(const union address *address)
 {
+    if (address->any.sa_family == AF_UNIX)
+        return 0;
     return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
 }
 
@@ -134,7 +193,7 @@ void address_set_port(union address *address, uint16_t port)
 {
     if (address->any.sa_family == AF_INET)
         address->v4.sin_port = htons(port);
-    else
+    else if (address->any.sa_family == AF_INET6)
         address->v6.sin6_port = htons(port);
 }
 
@@ -143,6 +202,8 @@ bool address_equal(const union address *first, const union address *second)
     if (first->any.sa_family != second->any.sa_family ||
         address_port(first) != address_port(second))
         return false;
+    if (first->any.sa_family == AF_UNIX)
+        return memcmp(&first->un, &second->un, sizeof(first->un)) == 0;
     if (first->any.sa_family == AF_INET)
         return first->v4.sin_addr.s_addr == second->v4.sin_addr.s_addr;
     return IN6_ARE_ADDR_EQUAL(&first->v6.sin6_addr, &second->v6.sin6_addr) &&
@@ -153,20 +214,25 @@ bool address_is_wildcard(const union address *address)
 {
     if (address->any.sa_family == AF_INET)
         return address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
-    return IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+    return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
 }
 
 bool address_is_loopback(const union address *address)
 {
     if (address->any.sa_family == AF_INET)
         return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+    return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
 const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE])
 {
     char host[ADDRESS_TEXT_SIZE - sizeof("[]:65535")] = "?";
 
+    if (address->any.sa_family == AF_UNIX) {
+        snprintf(text, ADDRESS_TEXT_SIZE, UNIX_SCHEME "%c%s",
+                 address_file(address) ? address->un.sun_path[0] : '@', address->un.sun_path + 1);
+        return text;
+    }
     getnameinfo(&address->any, address_length(address), host, sizeof(host), NULL, 0,
                 NI_NUMERICHOST);
     snprintf(text, ADDRESS_TEXT_SIZE, address->any.sa_family == AF_INET ? "%s:%u" : "[%s]:%u", host,

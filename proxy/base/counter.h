@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* A count that one thread writes and any thread reads, so adding needs no locked instruction. */
@@ -16,4 +17,15 @@ static inline int64_t counter_get(const struct counter *counter)
 static inline void counter_add(struct counter *counter, int64_t amount)
 {
     atomic_store_explicit(&counter->value, counter_get(counter) + amount, memory_order_relaxed);
+}
+
+/* Adds one to a count that threads share, unless that would take it past the limit. */
+static inline bool count_take_place(_Atomic int64_t *count, int64_t limit)
+{
+    int64_t seen = *count;
+
+    while (seen < limit)
+        if (atomic_compare_exchange_weak(count, &seen, seen + 1))
+            return true;
+    return false;
 }

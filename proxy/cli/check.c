@@ -25,7 +25,7 @@ int command_check(const struct options *options)
     if (options->print)
         print_effective(config);
     else
-        printf("ok: listeners %zu, pools %zu\n", config->listeners.count, config->pools.count);
+        printf("ok: listeners %zu, pools %zu\n", config->listeners.count, config->all_pools.count);
     config_free(config);
     return EXIT_SUCCESS;
 }

@@ -12,7 +12,7 @@
 
 static int connect_to_path(const char *path)
 {
-    struct sockaddr_un address;
+    union address address;
     int fd = admin_address(&address, path) ? admin_connect(&address) : -ENAMETOOLONG;
 
     if (fd < 0)
@@ -23,7 +23,7 @@ static int connect_to_path(const char *path)
 
 static int connect_to_default(void)
 {
-    struct sockaddr_un address;
+    union address address;
     int fd = -ENOENT;
 
     for (unsigned rank = 0; fd < 0 && admin_default_address(&address, rank); rank++) {

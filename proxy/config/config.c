@@ -4,10 +4,52 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/reader.h"
+#include "config/loader.h"
 
 #define SEPARATORS ", \t\r\n"
 #define DEFAULT_NAME "default"
+
+/* One block of a config's memory. */
+struct allocation {
+    struct allocation *next;
+    max_align_t data[];
+};
+
+void *loader_allocate(struct loader *loader, size_t count, size_t size)
+{
+    struct allocation *allocation = calloc(1, sizeof(*allocation) + count * size);
+
+    if (!allocation) {
+        if (!loader->out_of_memory)
+            source_error(loader->source, 0, "out of memory");
+        loader->out_of_memory = true;
+        return NULL;
+    }
+    allocation->next = loader->config->allocations;
+    loader->config->allocations = allocation;
+    return allocation->data;
+}
+
+char *loader_copy_text(struct loader *loader, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *copy = loader_allocate(loader, size, 1);
+
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+static void check_top_level(struct loader *loader)
+{
+    if (loader->config->engine == ENGINE_EPOLL && loader->config->zero_copy == ZERO_COPY_SEND_ZC)
+        source_error(
+            loader->source,
+            config_setting_source_line(config_setting_get_member(loader->root, "zero_copy")),
+            "zero_copy = \"send_zc\": the epoll engine cannot do that; change one of them");
+}
+
+static void (*const steps[])(struct loader *loader) = {
+    load_settings, check_top_level, load_pools, load_listeners, load_check_addresses,
+};
 
 static struct config *build(const config_t *tree, struct source *source,
                             const struct config_words *words)
@@ -19,9 +61,9 @@ static struct config *build(const config_t *tree, struct source *source,
         return NULL;
     }
     config->words = *words;
-    config_read_settings(config, source, config_root_setting(tree));
-    if (!source->out_of_memory)
-        config_cross_check(config, source, config_root_setting(tree));
+    struct loader loader = {.config = config, .source = source, .root = config_root_setting(tree)};
+    for (size_t step = 0; step < ARRAY_SIZE(steps) && !loader.out_of_memory; step++)
+        steps[step](&loader);
     if (source->error_count == 0)
         return config;
     config_free(config);

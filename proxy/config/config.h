@@ -5,9 +5,9 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "base/address.h"
+#include "base/peer.h"
 
-/* In a number: the word "auto". A duration that is "off" is NEVER. */
+/* In a number: the word "auto". A duration or a limit that is "off" is NEVER. */
 #define CONFIG_AUTO (-1)
 #define CONFIG_MAX_WORKERS 1024
 #define CONFIG_MAX_WORDS 16
@@ -15,6 +15,8 @@
 enum engine_choice { ENGINE_AUTO, ENGINE_IO_URING, ENGINE_EPOLL };
 enum steering_choice { STEERING_AUTO, STEERING_BPF, STEERING_HASH };
 enum zero_copy { ZERO_COPY_AUTO, ZERO_COPY_SPLICE, ZERO_COPY_SEND_ZC, ZERO_COPY_OFF };
+enum send_proxy { SEND_PROXY_OFF, SEND_PROXY_V1, SEND_PROXY_V2 };
+enum original_destination { DESTINATION_OFF, DESTINATION_REDIRECT, DESTINATION_TPROXY };
 
 /* The names of what higher folders implement, in the order of their tables, ended by NULL. */
 struct config_words {
@@ -31,21 +33,82 @@ struct config_text {
 /* The struct of a named group begins with its name. Durations are milliseconds, and a choice is
  * the index of its word. */
 
-struct bind_config {
-    struct config_text address;
+struct text_list {
+    struct config_text *items;
+    size_t count;
+};
+
+/* A pool's name, or a pool written in place, which is given a name. */
+struct pool_reference {
+    struct config_text name;
+    struct pool_config *in_place;
+    size_t index; /* derived: in the config's `all_pools` */
+};
+
+struct route_config {
+    struct config_text name; /* derived: its path in the file */
+    struct text_list sni;
+    struct text_list alpn;
+    struct text_list from;
+    struct pool_reference pool;
+    int64_t refuse;
+};
+
+/* One combination of a route's values. NULL and the empty prefix stand for any. */
+struct route_key {
+    const char *name; /* normalised */
+    const char *protocol;
+    const struct route_config *route;
+    struct prefix from;
+};
+
+struct rule {
+    struct prefix prefix;
+    bool denies;
+};
+
+struct rule_list {
+    struct rule *items;
+    size_t count;
+};
+
+struct per_client_config {
+    int64_t max_connections;
+    int64_t rate;
 };
 
 struct listener_config {
     struct config_text name;
+    struct text_list binds;
+    int64_t free_bind;
+    int64_t socket_mode;
+    struct config_text socket_owner;
+    struct pool_reference pool;
     struct {
-        struct bind_config *items;
+        struct route_config *items;
         size_t count;
-    } binds;
-    struct config_text pool;
-    size_t pool_index;
+    } routes;
+    int64_t original_destination;
+    struct text_list require_proxy_from;
+    int64_t allow_direct;
+    struct text_list allow;
+    struct text_list deny;
+    struct config_text allow_file;
+    struct config_text deny_file;
+    int64_t max_connections;
+    struct per_client_config *per_client; /* or NULL */
+    int64_t preread_timeout;
     int64_t idle_timeout;
     int64_t half_close_timeout;
     int64_t dead_peer_timeout;
+
+    /* Derived. */
+    struct rule_list proxy_rules;
+    struct rule_list access_rules; /* those of the files too */
+    struct {
+        struct route_key *items; /* sorted by name, those without one first */
+        size_t count;
+    } route_keys;
 };
 
 struct backend_config {
@@ -73,6 +136,22 @@ struct pool_config {
     int64_t connect_timeout;
     int64_t retries;
     struct check_config *check; /* or NULL */
+    int64_t send_proxy;
+    struct {
+        int64_t *items;
+        size_t count;
+    } forward_tlvs;
+    struct text_list source;
+
+    /* Derived. */
+    bool from_client;     /* `source` is "client" */
+    bool for_intercepted; /* a listener with `original_destination` takes its settings from it */
+    struct pool_config *next_in_place;
+};
+
+struct defaults_config {
+    struct listener_config *listener;
+    struct pool_config *pool;
 };
 
 struct config {
@@ -95,7 +174,13 @@ struct config {
         struct pool_config *items;
         size_t count;
     } pools;
+    struct defaults_config *defaults;
 
+    /* Derived: the named pools, then those written in place. */
+    struct {
+        struct pool_config **items;
+        size_t count;
+    } all_pools;
     struct config_words words;
     struct allocation *allocations; /* everything that the fields above point to */
 };

@@ -34,6 +34,18 @@ static void print_braced(struct printer *printer, const struct schema *schema, c
     fprintf(printer->output, "%*s}", printer->indent, "");
 }
 
+static void print_value(struct printer *printer, const struct setting *setting, const void *field)
+{
+    char text[VALUE_TEXT_SIZE];
+
+    if (!value_is_number(setting->type)) {
+        print_text(printer->output, field);
+        return;
+    }
+    value_format(setting, printer->words, *(const int64_t *)field, text);
+    fputs(text, printer->output);
+}
+
 static void print_items(struct printer *printer, const struct setting *setting, const void *field)
 {
     const struct schema *schema = setting->schema;
@@ -50,7 +62,7 @@ static void print_items(struct printer *printer, const struct setting *setting, 
         if (named)
             fprintf(printer->output, "%s = ", ((const struct config_text *)item)->text);
         if (schema->count == 1)
-            print_text(printer->output, item);
+            print_value(printer, schema->settings, item);
         else
             print_braced(printer, schema, item);
         fputs(named ? ";\n" : index + 1 < list.count ? ",\n" : "\n", printer->output);
@@ -61,35 +73,34 @@ static void print_items(struct printer *printer, const struct setting *setting, 
 
 static void print_setting(struct printer *printer, const struct setting *setting, const void *field)
 {
-    char text[VALUE_TEXT_SIZE];
-    const char *content = NULL;
+    const struct pool_reference *pool = field;
+    const char *content = "";
 
     /* Every field but a number begins with a pointer, which is NULL if it was not set. */
-    if (!value_is_number(setting->type)) {
+    if (!value_is_number(setting->type))
         memcpy(&content, field, sizeof(content));
-        if (!content) {
-            fprintf(printer->output, "%*s# %s: none\n", printer->indent, "", setting->name);
-            return;
-        }
+    if (!content) {
+        fprintf(printer->output, "%*s# %s: none\n", printer->indent, "", setting->name);
+        return;
     }
     fprintf(printer->output, "%*s%s = ", printer->indent, "", setting->name);
-    if (!content) {
-        value_format(setting, printer->words, *(const int64_t *)field, text);
-        fputs(text, printer->output);
-    } else if (!setting->schema) {
-        print_text(printer->output, field);
-    } else if (setting->type == SETTING_GROUP) {
+    if (setting->type == SETTING_POOL && pool->in_place)
+        print_braced(printer, setting->schema, (const char *)pool->in_place);
+    else if (!setting->schema || setting->type == SETTING_POOL)
+        print_value(printer, setting, field);
+    else if (setting->type == SETTING_GROUP)
         print_braced(printer, setting->schema, content);
-    } else {
+    else
         print_items(printer, setting, field);
-    }
     fputs(";\n", printer->output);
 }
 
 static void print_group(struct printer *printer, const struct schema *schema, const char *group)
 {
     for (size_t index = 0; index < schema->count; index++)
-        print_setting(printer, &schema->settings[index], group + schema->settings[index].offset);
+        if (!schema->settings[index].is_defaults)
+            print_setting(printer, &schema->settings[index],
+                          group + schema->settings[index].offset);
 }
 
 void config_print(const struct config *config, FILE *output)

@@ -1,22 +1,22 @@
-#include "config/reader.h"
-
+/* Walks libconfig's tree and the schema side by side. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "config/loader.h"
 #include "config/values.h"
 
 #define PATH_SIZE 256
 
 struct reader {
-    struct config *config;
-    struct source *source;
+    struct loader *loader;
+    bool in_defaults;
     char path[PATH_SIZE]; /* of the setting being read, as in pools.web.backends[0] */
 };
 
 static void read_group(struct reader *reader, const struct schema *schema,
-                       const config_setting_t *group, char *target);
+                       const config_setting_t *group, char *target, const char *defaults);
 
 PRINTF_LIKE(3)
 static void complain(struct reader *reader, const config_setting_t *node, const char *format, ...)
@@ -27,7 +27,8 @@ static void complain(struct reader *reader, const config_setting_t *node, const 
     va_start(arguments, format);
     text_format(message, format, arguments);
     va_end(arguments);
-    source_error(reader->source, config_setting_source_line(node), "%s%s", reader->path, message);
+    source_error(reader->loader->source, config_setting_source_line(node), "%s%s", reader->path,
+                 message);
 }
 
 /* Extends the path, and returns where to cut it to go back. */
@@ -47,58 +48,30 @@ static char *enter_item(struct reader *reader, unsigned index)
     return reader->path + used;
 }
 
-static void *allocate(struct reader *reader, const config_setting_t *node, size_t size)
-{
-    struct allocation *allocation = calloc(1, sizeof(*allocation) + size);
-
-    if (!allocation) {
-        complain(reader, node, ": out of memory");
-        reader->source->out_of_memory = true;
-        return NULL;
-    }
-    allocation->next = reader->config->allocations;
-    reader->config->allocations = allocation;
-    return allocation->data;
-}
-
 static void store_text(struct reader *reader, const config_setting_t *node, const char *text,
                        void *field)
 {
-    size_t size = strlen(text) + 1;
-    char *copy = allocate(reader, node, size);
-
-    if (copy)
-        *(struct config_text *)field =
-            (struct config_text){memcpy(copy, text, size), config_setting_source_line(node)};
-}
-
-/* Returns NULL, or the remedy. */
-static const char *check_text(const struct setting *setting, const char *text)
-{
-    struct endpoint endpoint;
-
-    if (setting->type == SETTING_TEXT)
-        return *text ? NULL : "it must not be empty";
-    const char *problem = endpoint_parse(&endpoint, text);
-    if (!problem && setting->type == SETTING_ADDRESS && !endpoint.host[0])
-        return "the host is missing; write host:port, as in 127.0.0.1:8080";
-    return problem;
+    *(struct config_text *)field = (struct config_text){loader_copy_text(reader->loader, text),
+                                                        config_setting_source_line(node)};
 }
 
 static void store_value(struct reader *reader, const struct setting *setting,
                         const config_setting_t *node, const char *text, void *field)
 {
-    const struct config_words *words = &reader->config->words;
+    const struct config_words *words = &reader->loader->config->words;
     char expected[VALUE_TEXT_SIZE];
+    int64_t number;
 
     if (!value_is_number(setting->type)) {
-        const char *problem = check_text(setting, text);
+        const char *problem = value_check_text(setting, text);
 
         if (problem)
             complain(reader, node, " = \"%.300s\": %s", text, problem);
         else
             store_text(reader, node, text, field);
-    } else if (!value_parse(setting, words, text, field)) {
+    } else if (value_parse(setting, words, text, &number)) {
+        *(int64_t *)field = number;
+    } else {
         value_describe(setting, words, expected);
         complain(reader, node, " = \"%.300s\": write %s", text, expected);
     }
@@ -162,14 +135,50 @@ static bool expect_group(struct reader *reader, const config_setting_t *node)
     return false;
 }
 
+/* `defaults` is a struct of the same kind as `target`, or NULL. */
 static void apply_default(struct reader *reader, const struct setting *setting,
-                          const config_setting_t *parent, char *target)
+                          const config_setting_t *parent, char *target, const char *defaults)
 {
-    if (setting->fallback)
-        store_value(reader, setting, parent, setting->fallback, target + setting->offset);
-    else if (setting->example)
+    static const struct pool_reference unset;
+    char *field = target + setting->offset;
+
+    if (defaults)
+        memcpy(field, defaults + setting->offset, setting_size(setting));
+    else if (setting->fallback)
+        store_value(reader, setting, parent, setting->fallback, field);
+    if (setting->example && !reader->in_defaults &&
+        memcmp(field, &unset, setting_size(setting)) == 0)
         complain(reader, parent, " is missing: add it, as in %s = %s;", setting->name,
                  setting->example);
+}
+
+static void apply_defaults_from(struct reader *reader, const struct schema *schema, size_t first,
+                                const config_setting_t *node, char *target, const char *defaults)
+{
+    for (const struct setting *setting = schema->settings + first;
+         setting < schema->settings + schema->count; setting++) {
+        char *back = enter(reader, setting->name);
+
+        if (!config_setting_is_group(node) || !config_setting_get_member(node, setting->name))
+            apply_default(reader, setting, node, target, defaults);
+        *back = '\0';
+    }
+}
+
+static const char *defaults_of(const struct reader *reader, const struct schema *schema)
+{
+    return schema->defaults ? schema->defaults(reader->loader->config) : NULL;
+}
+
+/* A listener or a pool goes by its own name, and what has none by its path within one. */
+static void read_named(struct reader *reader, const struct schema *schema,
+                       const config_setting_t *node, char *target, bool has_name)
+{
+    if (schema->is_named)
+        store_text(reader, node,
+                   has_name ? config_setting_name(node) : strchr(reader->path, '.') + 1, target);
+    if (expect_group(reader, node))
+        read_group(reader, schema, node, target, defaults_of(reader, schema));
 }
 
 static void read_item(struct reader *reader, const struct setting *list,
@@ -177,17 +186,12 @@ static void read_item(struct reader *reader, const struct setting *list,
 {
     const struct schema *schema = list->schema;
 
-    if (list->type == SETTING_NAMED) {
-        store_text(reader, node, config_setting_name(node), item);
-        if (expect_group(reader, node))
-            read_group(reader, schema, node, item);
-    } else if (config_setting_is_group(node) && schema->count > 1) {
-        read_group(reader, schema, node, item);
-    } else {
-        read_value(reader, schema->settings, node, item + schema->settings->offset);
-        for (size_t index = 1; index < schema->count; index++)
-            apply_default(reader, &schema->settings[index], node, item);
+    if (!schema->has_short_form || (config_setting_is_group(node) && schema->count > 1)) {
+        read_named(reader, schema, node, item, list->type == SETTING_NAMED);
+        return;
     }
+    read_value(reader, schema->settings, node, item + schema->settings->offset);
+    apply_defaults_from(reader, schema, 1, node, item, NULL);
 }
 
 static void read_items(struct reader *reader, const struct setting *setting,
@@ -200,12 +204,11 @@ static void read_items(struct reader *reader, const struct setting *setting,
     if (named && !expect_group(reader, node))
         return;
     unsigned count = lone ? 1 : (unsigned)config_setting_length(node);
-    if (count == 0) {
-        complain(reader, node, " is empty: give at least one, as in %s = %s;", setting->name,
-                 setting->example);
-        return;
-    }
-    char *items = allocate(reader, node, count * size);
+    /* An empty `allow` could mean nobody or everybody. */
+    if (count == 0 && (!named || setting->example))
+        complain(reader, node, " is empty: give at least one%s",
+                 setting->may_be_off ? ", or write \"off\"" : "");
+    char *items = loader_allocate(reader->loader, count, size);
     if (!items)
         return;
     memcpy(field, &(struct config_list){items, count}, sizeof(struct config_list));
@@ -222,26 +225,81 @@ static void read_items(struct reader *reader, const struct setting *setting,
     }
 }
 
-static void read_setting(struct reader *reader, const struct setting *setting,
-                         const config_setting_t *node, void *field)
+static struct pool_config *add_pool_in_place(struct loader *loader,
+                                             struct pool_reference *reference)
 {
-    if (!setting->schema) {
-        read_value(reader, setting, node, field);
-    } else if (setting->type != SETTING_GROUP) {
-        read_items(reader, setting, node, field);
-    } else if (expect_group(reader, node)) {
-        char *group = allocate(reader, node, setting->schema->struct_size);
+    struct pool_config *pool = loader_allocate(loader, 1, sizeof(*pool));
 
-        memcpy(field, &group, sizeof(group));
-        if (group)
-            read_group(reader, setting->schema, node, group);
+    if (pool) {
+        pool->next_in_place = loader->pools_in_place;
+        loader->pools_in_place = pool;
     }
+    reference->in_place = pool;
+    return pool;
+}
+
+static void read_pool(struct reader *reader, const struct setting *setting,
+                      const config_setting_t *node, struct pool_reference *reference)
+{
+    if (!config_setting_is_group(node)) {
+        read_value(reader, setting, node, &reference->name);
+    } else if (add_pool_in_place(reader->loader, reference)) {
+        read_named(reader, setting->schema, node, (char *)reference->in_place, false);
+        reference->name = reference->in_place->name;
+    }
+}
+
+/* A group's settings fall back one by one to those of the same group in the defaults. */
+static void read_inner_group(struct reader *reader, const struct setting *setting,
+                             const config_setting_t *node, void *field, const char *default_field)
+{
+    char *group = expect_group(reader, node)
+                      ? loader_allocate(reader->loader, 1, setting->schema->struct_size)
+                      : NULL;
+    const char *defaults = NULL;
+
+    if (default_field)
+        memcpy(&defaults, default_field, sizeof(defaults));
+    memcpy(field, &group, sizeof(group));
+    if (group)
+        read_group(reader, setting->schema, node, group, defaults);
+}
+
+static bool is_switched_off(const struct setting *setting, const config_setting_t *node)
+{
+    return setting->may_be_off && !value_is_number(setting->type) &&
+           config_setting_type(node) == CONFIG_TYPE_STRING &&
+           strcasecmp(config_setting_get_string(node), "off") == 0;
+}
+
+static void read_setting(struct reader *reader, const struct setting *setting,
+                         const config_setting_t *node, char *target, const char *defaults)
+{
+    void *field = target + setting->offset;
+    char *back = enter(reader, setting->name);
+    bool was_in_defaults = reader->in_defaults;
+
+    reader->in_defaults = setting->is_defaults;
+    if (is_switched_off(setting, node))
+        memset(field, 0, setting_size(setting));
+    else if (!setting->schema)
+        read_value(reader, setting, node, field);
+    else if (setting->type == SETTING_POOL)
+        read_pool(reader, setting, node, field);
+    else if (setting->type == SETTING_GROUP)
+        read_inner_group(reader, setting, node, field,
+                         defaults ? defaults + setting->offset : NULL);
+    else
+        read_items(reader, setting, node, field);
+    reader->in_defaults = was_in_defaults;
+    *back = '\0';
 }
 
 static void complain_of_name(struct reader *reader, const struct schema *schema,
                              const config_setting_t *node)
 {
     struct suggestion suggestion = {.typed = config_setting_name(node)};
+    char *back = enter(reader, suggestion.typed);
     char known[TEXT_LINE_SIZE] = "";
     size_t used = 0;
 
@@ -254,36 +312,49 @@ static void complain_of_name(struct reader *reader, const struct schema *schema,
         complain(reader, node, ": unknown setting; did you mean %s?", suggestion.nearest);
     else
         complain(reader, node, ": unknown setting; here you can set %s", known);
+    *back = '\0';
 }
 
 static void read_group(struct reader *reader, const struct schema *schema,
-                       const config_setting_t *group, char *target)
+                       const config_setting_t *group, char *target, const char *defaults)
 {
-    for (unsigned index = 0; index < (unsigned)config_setting_length(group); index++) {
-        const config_setting_t *node = config_setting_get_elem(group, index);
+    const config_setting_t *node;
+
+    for (const struct setting *setting = schema->settings;
+         setting < schema->settings + schema->count; setting++)
+        if (setting->is_defaults && (node = config_setting_get_member(group, setting->name)))
+            read_setting(reader, setting, node, target, defaults);
+    for (unsigned index = 0; (node = config_setting_get_elem(group, index)); index++) {
         const struct setting *setting = schema_find(schema, config_setting_name(node));
-        char *back = enter(reader, config_setting_name(node));
 
-        if (setting)
-            read_setting(reader, setting, node, target + setting->offset);
-        else
+        if (!setting)
             complain_of_name(reader, schema, node);
-        *back = '\0';
+        else if (!setting->is_defaults)
+            read_setting(reader, setting, node, target, defaults);
     }
-    for (size_t index = 0; index < schema->count; index++) {
-        const struct setting *setting = &schema->settings[index];
-        char *back = enter(reader, setting->name);
-
-        if (!config_setting_get_member(group, setting->name))
-            apply_default(reader, setting, group, target);
-        *back = '\0';
-    }
+    apply_defaults_from(reader, schema, 0, group, target, defaults);
 }
 
-void config_read_settings(struct config *config, struct source *source,
-                          const config_setting_t *root)
+void load_settings(struct loader *loader)
 {
-    struct reader reader = {.config = config, .source = source};
+    struct reader reader = {.loader = loader};
 
-    read_group(&reader, &config_schema, root, (char *)config);
+    read_group(&reader, &config_schema, loader->root, (char *)loader->config, NULL);
+}
+
+void load_default_pool(struct loader *loader, struct pool_reference *reference,
+                       const struct config_text *owner)
+{
+    struct reader reader = {.loader = loader};
+    struct pool_config *pool = add_pool_in_place(loader, reference);
+    char name[PATH_SIZE];
+
+    if (!pool)
+        return;
+    for (size_t index = 0; index < pool_schema.count; index++)
+        apply_default(&reader, &pool_schema.settings[index], loader->root, (char *)pool,
+                      defaults_of(&reader, &pool_schema));
+    snprintf(name, sizeof(name), "%s.pool", owner->text);
+    pool->name = (struct config_text){loader_copy_text(loader, name), owner->line};
+    reference->name = pool->name;
 }

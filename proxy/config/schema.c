@@ -8,29 +8,92 @@
 #define SECOND 1000LL
 #define HOUR (3600 * SECOND)
 #define YEAR (HOUR * 24 * 365)
+#define BILLION 1000000000
 
-#define SCHEMA(rows, type)                                                                         \
-    {                                                                                              \
-        rows, ARRAY_SIZE(rows), sizeof(type)                                                       \
-    }
+#define ROWS(rows, type) .settings = (rows), .count = ARRAY_SIZE(rows), .struct_size = sizeof(type)
+/* The schema of a list of plain values. */
+#define VALUES(type, ...)                                                                          \
+    (&(const struct schema){ROWS(((const struct setting[]){{"value", __VA_ARGS__}}), type),        \
+                            .has_short_form = true})
+#define TEXTS(kind) VALUES(struct config_text, kind, .offset = 0)
 #define AT(type, member) .offset = offsetof(struct type, member)
 
 static const char *const engines[] = {"auto", "io_uring", "epoll", NULL};
 static const char *const steerings[] = {"auto", "bpf", "hash", NULL};
 static const char *const zero_copies[] = {"auto", "splice", "send_zc", "off", NULL};
 
+static const char *const proxy_versions[] = {"off", "v1", "v2", NULL};
+static const char *const interceptions[] = {"off", "redirect", "tproxy", NULL};
+
+static const void *listener_defaults(const struct config *config)
+{
+    return config->defaults ? config->defaults->listener : NULL;
+}
+
+static const void *pool_defaults(const struct config *config)
+{
+    return config->defaults ? config->defaults->pool : NULL;
+}
+
 /* clang-format off */
-static const struct setting bind_settings[] = {
-    {"address", SETTING_BIND, AT(bind_config, address), .example = "\":8080\"",
-     .help = "`host:port`, `[v6]:port`, or `:port` for all addresses of both families"},
+static const struct setting route_settings[] = {
+    {"sni", SETTING_LIST, AT(route_config, sni), .schema = TEXTS(SETTING_SERVER_NAME),
+     .help = "Server names; `*.` stands for one or more labels, and `\"\"` for TLS without a name"},
+    {"alpn", SETTING_LIST, AT(route_config, alpn), .schema = TEXTS(SETTING_TEXT),
+     .help = "Protocols, one of which the client offers"},
+    {"from", SETTING_LIST, AT(route_config, from), .schema = TEXTS(SETTING_PREFIX),
+     .help = "Networks of the real client"},
+    {"pool", SETTING_POOL, AT(route_config, pool), .schema = &pool_schema,
+     .help = "A pool's name, or a pool"},
+    {"refuse", SETTING_BOOLEAN, AT(route_config, refuse), .fallback = "false",
+     .help = "Reset the connection instead"},
 };
-static const struct schema bind_schema = SCHEMA(bind_settings, struct bind_config);
+static const struct schema route_schema = {ROWS(route_settings, struct route_config),
+                                           .is_named = true};
+
+static const struct setting per_client_settings[] = {
+    {"max_connections", SETTING_NUMBER, AT(per_client_config, max_connections), .fallback = "off",
+     .min = 1, .max = BILLION, .may_be_off = true, .help = "Sessions of one client at a time"},
+    {"rate", SETTING_NUMBER, AT(per_client_config, rate), .fallback = "off",
+     .min = 1, .max = 1000000, .may_be_off = true, .help = "Its new connections a second"},
+};
+static const struct schema per_client_schema = {ROWS(per_client_settings, struct per_client_config)};
 
 static const struct setting listener_settings[] = {
-    {"bind", SETTING_LIST, AT(listener_config, binds), .schema = &bind_schema,
+    {"bind", SETTING_LIST, AT(listener_config, binds), .schema = TEXTS(SETTING_BIND),
      .example = "\":8080\"", .help = "One address to listen on, or several"},
-    {"pool", SETTING_TEXT, AT(listener_config, pool), .example = "\"web\"",
-     .help = "The pool that serves its sessions"},
+    {"free_bind", SETTING_BOOLEAN, AT(listener_config, free_bind), .fallback = "false",
+     .help = "Bind an address that this host does not have yet"},
+    {"socket_mode", SETTING_MODE, AT(listener_config, socket_mode), .fallback = "0660",
+     .max = 0777, .help = "The permissions of a Unix socket's file"},
+    {"socket_owner", SETTING_TEXT, AT(listener_config, socket_owner),
+     .help = "Its owner: `user`, `user:group` or `:group`"},
+    {"pool", SETTING_POOL, AT(listener_config, pool), .schema = &pool_schema,
+     .help = "Where sessions go that no route matches: a pool's name, or a pool"},
+    {"routes", SETTING_LIST, AT(listener_config, routes), .schema = &route_schema,
+     .may_be_off = true, .help = "Routes by server name, protocol and client address"},
+    {"original_destination", SETTING_CHOICE, AT(listener_config, original_destination),
+     .fallback = "off", .words = interceptions,
+     .help = "Forward to where the client was going before a firewall rule sent it here"},
+    {"require_proxy_from", SETTING_LIST, AT(listener_config, require_proxy_from),
+     .schema = TEXTS(SETTING_PREFIX), .may_be_off = true,
+     .help = "Networks that must send a PROXY header, and are believed"},
+    {"allow_direct", SETTING_BOOLEAN, AT(listener_config, allow_direct), .fallback = "false",
+     .help = "Serve other peers as themselves, instead of refusing them"},
+    {"allow", SETTING_LIST, AT(listener_config, allow), .schema = TEXTS(SETTING_PREFIX),
+     .may_be_off = true, .help = "Networks to serve; all others are then refused"},
+    {"deny", SETTING_LIST, AT(listener_config, deny), .schema = TEXTS(SETTING_PREFIX),
+     .may_be_off = true, .help = "Networks to refuse"},
+    {"allow_file", SETTING_TEXT, AT(listener_config, allow_file), .may_be_off = true,
+     .help = "A file with more for `allow`"},
+    {"deny_file", SETTING_TEXT, AT(listener_config, deny_file), .may_be_off = true,
+     .help = "A file with more for `deny`"},
+    {"max_connections", SETTING_NUMBER, AT(listener_config, max_connections), .fallback = "off",
+     .min = 1, .max = BILLION, .may_be_off = true, .help = "Sessions past which it refuses"},
+    {"per_client", SETTING_GROUP, AT(listener_config, per_client), .schema = &per_client_schema,
+     .may_be_off = true, .help = "Limits for each IPv4 address and each IPv6 /64"},
+    {"preread_timeout", SETTING_DURATION, AT(listener_config, preread_timeout), .fallback = "5s",
+     .min = 1, .max = HOUR, .help = "For the PROXY header and the ClientHello together"},
     {"idle_timeout", SETTING_DURATION, AT(listener_config, idle_timeout), .fallback = "1h",
      .min = 1, .max = YEAR, .may_be_off = true,
      .help = "Reset a session in which no bytes moved for this long"},
@@ -41,17 +104,19 @@ static const struct setting listener_settings[] = {
      .fallback = "2m", .min = 2 * SECOND, .max = YEAR, .may_be_off = true,
      .help = "Drop a vanished client or backend within this time; a slow reader stays"},
 };
-static const struct schema listener_schema = SCHEMA(listener_settings, struct listener_config);
+static const struct schema listener_schema = {ROWS(listener_settings, struct listener_config),
+                                              .is_named = true, .defaults = listener_defaults};
 
 static const struct setting backend_settings[] = {
     {"address", SETTING_ADDRESS, AT(backend_config, address), .example = "\"127.0.0.1:8080\"",
-     .help = "`host:port` or `[v6]:port`; a name is resolved at start, to a backend per address"},
+     .help = "`host:port`, `[v6]:port` or `unix:/path`; a name is resolved at start"},
     {"name", SETTING_TEXT, AT(backend_config, name),
      .help = "What the log and the status call it, instead of its address"},
     {"weight", SETTING_NUMBER, AT(backend_config, weight), .fallback = "1", .min = 1, .max = 1000,
      .help = "Its share of new sessions"},
 };
-static const struct schema backend_schema = SCHEMA(backend_settings, struct backend_config);
+static const struct schema backend_schema = {ROWS(backend_settings, struct backend_config),
+                                             .has_short_form = true};
 
 static const struct setting check_settings[] = {
     {"type", SETTING_CHOICE, AT(check_config, type), .fallback = "tcp",
@@ -70,11 +135,11 @@ static const struct setting check_settings[] = {
      .min = 1, .max = UINT16_MAX, .may_be_auto = true,
      .help = "The port to check; `auto` is the backend's"},
 };
-static const struct schema check_schema = SCHEMA(check_settings, struct check_config);
+static const struct schema check_schema = {ROWS(check_settings, struct check_config)};
 
 static const struct setting pool_settings[] = {
     {"backends", SETTING_LIST, AT(pool_config, backends), .schema = &backend_schema,
-     .example = "[\"127.0.0.1:8080\"]", .help = "Addresses, or groups of the settings below"},
+     .help = "Addresses, or groups of the settings below"},
     {"balance", SETTING_CHOICE, AT(pool_config, balance), .fallback = "round_robin",
      .words_offset = offsetof(struct config_words, balancers),
      .help = "How a backend is chosen"},
@@ -83,10 +148,27 @@ static const struct setting pool_settings[] = {
      .help = "For each connect attempt, and for waiting while no backend is up"},
     {"retries", SETTING_NUMBER, AT(pool_config, retries), .fallback = "3", .max = 100,
      .help = "Further attempts after a failed connect, on another backend if there is one"},
-    {"check", SETTING_GROUP, AT(pool_config, check), .schema = &check_schema,
+    {"check", SETTING_GROUP, AT(pool_config, check), .schema = &check_schema, .may_be_off = true,
      .help = "A health check; without one, every backend counts as up"},
+    {"send_proxy", SETTING_CHOICE, AT(pool_config, send_proxy), .fallback = "off",
+     .words = proxy_versions, .help = "Begin each connection with a PROXY header"},
+    {"forward_tlvs", SETTING_LIST, AT(pool_config, forward_tlvs), .may_be_off = true,
+     .schema = VALUES(int64_t, SETTING_NUMBER, .max = UINT8_MAX),
+     .help = "The types of incoming TLVs to pass on in a v2 header"},
+    {"source", SETTING_LIST, AT(pool_config, source), .schema = TEXTS(SETTING_SOURCE),
+     .may_be_off = true, .help = "Local addresses to connect from, or `client`"},
 };
-static const struct schema pool_schema = SCHEMA(pool_settings, struct pool_config);
+const struct schema pool_schema = {ROWS(pool_settings, struct pool_config), .is_named = true,
+                                   .defaults = pool_defaults};
+
+/* The pool first: a pool written in the listener's defaults takes from it. */
+static const struct setting defaults_settings[] = {
+    {"pool", SETTING_GROUP, AT(defaults_config, pool), .schema = &pool_schema,
+     .is_defaults = true, .help = "Settings for every pool that leaves them out"},
+    {"listener", SETTING_GROUP, AT(defaults_config, listener), .schema = &listener_schema,
+     .is_defaults = true, .help = "Settings for every listener that leaves them out"},
+};
+static const struct schema defaults_schema = {ROWS(defaults_settings, struct defaults_config)};
 
 static const struct setting top_settings[] = {
     {"workers", SETTING_NUMBER, AT(config, workers), .fallback = "auto",
@@ -102,7 +184,7 @@ static const struct setting top_settings[] = {
      .may_be_auto = true,
      .help = "Keep each worker on one CPU; `auto` does with one worker for each CPU and no quota"},
     {"max_connections", SETTING_NUMBER, AT(config, max_connections), .fallback = "auto",
-     .min = 1, .max = 1000000000, .may_be_auto = true,
+     .min = 1, .max = BILLION, .may_be_auto = true,
      .help = "Sessions at which accepting pauses; `auto` follows descriptor and memory limits"},
     {"user", SETTING_TEXT, AT(config, user), .help = "The user to run as, by name or number"},
     {"admin_socket", SETTING_TEXT, AT(config, admin_socket), .fallback = "auto",
@@ -116,11 +198,13 @@ static const struct setting top_settings[] = {
     {"listeners", SETTING_NAMED, AT(config, listeners), .schema = &listener_schema,
      .example = "{ web = { bind = \":8080\"; pool = \"web\"; }; }", .help = "Listeners, by name"},
     {"pools", SETTING_NAMED, AT(config, pools), .schema = &pool_schema,
-     .example = "{ web = { backends = [\"127.0.0.1:8081\"]; }; }", .help = "Pools, by name"},
+     .help = "Pools, by name"},
+    {"defaults", SETTING_GROUP, AT(config, defaults), .schema = &defaults_schema,
+     .is_defaults = true, .help = "Settings that listeners and pools have in common"},
 };
 /* clang-format on */
 
-const struct schema config_schema = SCHEMA(top_settings, struct config);
+const struct schema config_schema = {ROWS(top_settings, struct config)};
 
 const struct setting *schema_find(const struct schema *schema, const char *name)
 {
@@ -128,6 +212,17 @@ const struct setting *schema_find(const struct schema *schema, const char *name)
         if (strcmp(schema->settings[index].name, name) == 0)
             return &schema->settings[index];
     return NULL;
+}
+
+size_t setting_size(const struct setting *setting)
+{
+    if (setting->type <= SETTING_CHOICE)
+        return sizeof(int64_t);
+    if (!setting->schema)
+        return sizeof(struct config_text);
+    if (setting->type == SETTING_POOL)
+        return sizeof(struct pool_reference);
+    return setting->type == SETTING_GROUP ? sizeof(void *) : sizeof(struct config_list);
 }
 
 const char *const *setting_words(const struct setting *setting, const struct config_words *words)

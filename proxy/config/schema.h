@@ -4,16 +4,24 @@
 #include "config/config.h"
 
 enum setting_type {
-    SETTING_NUMBER,   /* int64_t */
-    SETTING_DURATION, /* int64_t */
-    SETTING_BOOLEAN,  /* int64_t */
-    SETTING_CHOICE,   /* int64_t */
-    SETTING_TEXT,     /* struct config_text */
-    SETTING_BIND,     /* struct config_text */
-    SETTING_ADDRESS,  /* struct config_text */
-    SETTING_GROUP,    /* a pointer to the schema's struct */
-    SETTING_LIST,     /* struct config_list; a lone value stands for the schema's first setting */
-    SETTING_NAMED,    /* struct config_list, written as a group of groups */
+    /* Stored as int64_t. */
+    SETTING_NUMBER,
+    SETTING_DURATION,
+    SETTING_MODE,
+    SETTING_BOOLEAN,
+    SETTING_CHOICE,
+    /* Stored as struct config_text. */
+    SETTING_TEXT,
+    SETTING_BIND,
+    SETTING_ADDRESS,
+    SETTING_PREFIX,
+    SETTING_SOURCE,
+    SETTING_SERVER_NAME,
+    /* With a schema. */
+    SETTING_POOL,  /* struct pool_reference */
+    SETTING_GROUP, /* a pointer to the schema's struct */
+    SETTING_LIST,  /* struct config_list */
+    SETTING_NAMED, /* struct config_list, written as a group of groups */
 };
 
 /* The shape of every list in config.h. */
@@ -31,7 +39,8 @@ struct setting {
     int64_t min;
     int64_t max;
     bool may_be_auto;
-    bool may_be_off;
+    bool may_be_off;  /* NEVER for a number; anything else is then as if not set */
+    bool is_defaults; /* read before the rest, never printed, and nothing in it is required */
     const char *const *words; /* for a choice; or else at `words_offset` in struct config_words */
     size_t words_offset;
     const struct schema *schema;
@@ -42,9 +51,15 @@ struct schema {
     const struct setting *settings;
     size_t count;
     size_t struct_size;
+    bool has_short_form; /* in a list, a lone value stands for its first setting */
+    bool is_named;       /* its struct begins with a name */
+    /* The values for settings that are left out, or NULL. */
+    const void *(*defaults)(const struct config *config);
 };
 
 extern const struct schema config_schema;
+extern const struct schema pool_schema;
 
 const struct setting *schema_find(const struct schema *schema, const char *name);
+size_t setting_size(const struct setting *setting);
 const char *const *setting_words(const struct setting *setting, const struct config_words *words);

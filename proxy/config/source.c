@@ -6,29 +6,23 @@
 #include "config/source.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/text.h"
+#include "config/text_file.h"
 
-#define MAX_TOTAL_SIZE ((size_t)16 * MIB)
 #define MAX_FILES 1000
 #define MAX_INCLUDE_DEPTH 10
 #define MAX_NESTING 32
 #define MAX_GROUP_SIZE 20000 /* libconfig takes quadratic time over a group */
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define INCLUDE "@include"
 
 struct joiner {
     struct source *source;
     FILE *output;
     unsigned line;
-    size_t total_size;
+    size_t room;
     unsigned file_count;
     unsigned nesting;
     unsigned group_sizes[MAX_NESTING + 1];
@@ -45,27 +39,46 @@ struct file {
 
 static bool join_file(struct joiner *joiner, const char *path, unsigned depth);
 
+static const struct source_span *span_at(const struct source *source, unsigned line)
+{
+    const struct source_span *span = &source->spans[source->span_count - 1];
+
+    while (span->first_line > MAX(line, 1))
+        span--;
+    return span;
+}
+
+void source_error_in(struct source *source, const char *path, unsigned line, const char *message)
+{
+    char place[TEXT_LINE_SIZE] = "millrace";
+
+    if (path)
+        text_print(place, "%s:%u", path, line);
+    fprintf(source->errors, "%s: %s\n", place, message);
+    source->error_count++;
+}
+
 void source_error(struct source *source, unsigned line, const char *format, ...)
 {
-    char place[TEXT_LINE_SIZE];
+    const struct source_span *span = source->span_count > 0 ? span_at(source, line) : NULL;
     char message[TEXT_LINE_SIZE];
     va_list arguments;
-    size_t index = source->span_count;
 
     va_start(arguments, format);
     text_format(message, format, arguments);
     va_end(arguments);
-    source->error_count++;
-    if (index == 0) {
-        fprintf(source->errors, "millrace: %s\n", message);
-        return;
-    }
-    line = MAX(line, 1);
-    while (source->spans[index - 1].first_line > line)
-        index--;
-    const struct source_span *span = &source->spans[index - 1];
-    text_print(place, "%s:%u", span->path, span->file_line + line - span->first_line);
-    fprintf(source->errors, "%s: %s\n", place, message);
+    source_error_in(source, span ? span->path : NULL,
+                    span ? span->file_line + MAX(line, 1) - span->first_line : 0, message);
+}
+
+bool source_resolve(const struct source *source, unsigned line, const char *name,
+                    char path[PATH_MAX])
+{
+    const char *file = span_at(source, line)->path;
+    const char *slash = strrchr(file, '/');
+    int folder_length = slash && name[0] != '/' ? (int)(slash + 1 - file) : 0;
+
+    return snprintf(path, PATH_MAX, "%.*s%s", folder_length, file, name) < PATH_MAX;
 }
 
 static bool fail(struct joiner *joiner, const char *problem)
@@ -107,11 +120,11 @@ static void release_held(struct joiner *joiner, char next)
         fputc('\n', joiner->output);
 }
 
-/* Passes over blanks or a comment, keeping its line breaks: LF, CRLF or a lone CR. */
+/* Passes over blanks or a comment, keeping its line breaks. */
 static bool skip(struct joiner *joiner, struct file *file, size_t length)
 {
     for (; length > 0; length--, file->next++) {
-        if (file->next[0] == '\n' || (file->next[0] == '\r' && file->next[1] != '\n')) {
+        if (text_file_ends_line(file->next)) {
             end_line(joiner);
             file->line++;
         }
@@ -181,16 +194,15 @@ static bool copy_punctuation(struct joiner *joiner, struct file *file)
 static bool join_include(struct joiner *joiner, struct file *file)
 {
     const char *name = file->next + strlen(INCLUDE);
-    const char *slash = strrchr(file->path, '/');
+    char written[PATH_MAX];
     char path[PATH_MAX];
 
     name += strspn(name, " \t");
     size_t length = *name == '"' ? string_length(name) : 0;
     if (length == 0)
         return fail(joiner, "write @include \"FILE\", with both quotes");
-    int folder_length = slash && name[1] != '/' ? (int)(slash + 1 - file->path) : 0;
-    if (snprintf(path, sizeof(path), "%.*s%.*s", folder_length, file->path, (int)length - 2,
-                 name + 1) >= (int)sizeof(path))
+    if (snprintf(written, sizeof(written), "%.*s", (int)length - 2, name + 1) >= PATH_MAX ||
+        !source_resolve(joiner->source, joiner->line, written, path))
         return fail(joiner, "the path of this @include is too long");
     file->next = name + length + (name[length] == ';');
     return join_file(joiner, path, file->depth + 1) && begin_span(joiner, file);
@@ -225,50 +237,13 @@ static bool join_token(struct joiner *joiner, struct file *file)
     return copy_punctuation(joiner, file);
 }
 
-/* Returns NULL and the text for the caller to free, or what is wrong. */
-static const char *read_text(struct joiner *joiner, int fd, bool regular_only, char **text)
-{
-    static const char too_large[] = "a config may have 16 MiB at most, with all that it includes";
-    size_t room = MAX_TOTAL_SIZE - joiner->total_size;
-    size_t length = 0;
-    ssize_t got = 0;
-    struct stat status;
-
-    if (fstat(fd, &status) < 0)
-        return strerror(errno);
-    if (S_ISDIR(status.st_mode))
-        return "it is a directory; name a file";
-    if (regular_only && !S_ISREG(status.st_mode))
-        return "it is not a regular file";
-    if ((size_t)status.st_size > room)
-        return too_large;
-    *text = malloc(room + 1);
-    if (!*text)
-        return "out of memory";
-    while (length <= room && (got = read(fd, *text + length, room + 1 - length)) > 0)
-        length += (size_t)got;
-    if (length > room)
-        return too_large;
-    if (got < 0)
-        return strerror(errno);
-    (*text)[length] = '\0';
-    joiner->total_size += length;
-    return strlen(*text) == length ? NULL : "it has NUL bytes, as UTF-16 does; save it as UTF-8";
-}
-
 static const char *load_text(struct joiner *joiner, const char *path, unsigned depth, char **text)
 {
     if (depth > MAX_INCLUDE_DEPTH)
         return "includes are nested more than 10 deep; does a file include itself?";
     if (++joiner->file_count > MAX_FILES)
         return "a config may consist of 1000 files at most";
-    /* The main file may be a pipe. Opening an included one must not hang. */
-    int fd = open(path, O_RDONLY | O_CLOEXEC | (depth > 0 ? O_NONBLOCK : 0));
-    if (fd < 0)
-        return strerror(errno);
-    const char *problem = read_text(joiner, fd, depth > 0, text);
-    close(fd);
-    return problem;
+    return text_file_read(path, depth == 0, &joiner->room, text);
 }
 
 static bool join_file(struct joiner *joiner, const char *path, unsigned depth)
@@ -283,8 +258,6 @@ static bool join_file(struct joiner *joiner, const char *path, unsigned depth)
         return false;
     }
     struct file file = {.path = path, .next = text, .line = 1, .depth = depth};
-    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        file.next += strlen(BYTE_ORDER_MARK);
     if (depth > 0)
         end_line(joiner);
     bool joined = begin_span(joiner, &file);
@@ -299,7 +272,7 @@ static bool join_file(struct joiner *joiner, const char *path, unsigned depth)
 bool source_read(struct source *source, const char *path)
 {
     size_t size;
-    struct joiner joiner = {.source = source, .line = 1};
+    struct joiner joiner = {.source = source, .line = 1, .room = TEXT_FILE_MAX_SIZE};
 
     joiner.output = open_memstream(&source->text, &size);
     if (!joiner.output)

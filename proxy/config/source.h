@@ -1,6 +1,7 @@
 /* The text that libconfig is given, and where each of its lines came from. Private to config/. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -17,7 +18,6 @@ struct source_span {
 struct source {
     FILE *errors;
     unsigned error_count;
-    bool out_of_memory; /* the config has holes that no mistake explains */
     char *text;
     struct source_span *spans;
     size_t span_count;
@@ -29,3 +29,9 @@ void source_free(struct source *source);
 
 /* Reports a mistake at a line of the joined text. */
 PRINTF_LIKE(3) void source_error(struct source *source, unsigned line, const char *format, ...);
+/* The path of a file named at that line: a relative one starts from the file that the line is in.
+ * False if it is too long. */
+bool source_resolve(const struct source *source, unsigned line, const char *name,
+                    char path[PATH_MAX]);
+/* Reports a mistake in some other file. */
+void source_error_in(struct source *source, const char *path, unsigned line, const char *message);

@@ -1,5 +1,6 @@
 #include "config/values.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -61,6 +62,16 @@ static bool parse_duration(const char *text, int64_t *value)
     return false;
 }
 
+static bool parse_number(const struct setting *setting, const char *text, int64_t *value)
+{
+    bool is_hex = setting->type == SETTING_NUMBER && strncasecmp(text, "0x", 2) == 0;
+    const char *digits = is_hex ? text + 2 : text;
+    char *end;
+
+    *value = strtoll(digits, &end, is_hex ? 16 : setting->type == SETTING_MODE ? 8 : 10);
+    return isxdigit((unsigned char)*digits) && !*end;
+}
+
 static bool parse_word(const char *const *words, const char *text, int64_t *value)
 {
     for (*value = 0; words[*value]; ++*value)
@@ -85,7 +96,7 @@ bool value_parse(const struct setting *setting, const struct config_words *words
     if (setting->type == SETTING_CHOICE)
         return parse_word(setting_words(setting, words), text, value);
     bool parsed = setting->type == SETTING_DURATION ? parse_duration(text, value)
-                                                    : take_digits(&text, value) && !*text;
+                                                    : parse_number(setting, text, value);
     return parsed && *value >= setting->min && *value <= setting->max;
 }
 
@@ -111,6 +122,8 @@ void value_format(const struct setting *setting, const struct config_words *word
         snprintf(text, VALUE_TEXT_SIZE, "\"%s\"", setting_words(setting, words)[value]);
     else if (setting->type == SETTING_DURATION)
         format_duration(value, text);
+    else if (setting->type == SETTING_MODE)
+        snprintf(text, VALUE_TEXT_SIZE, "\"%04o\"", (unsigned)value);
     else
         snprintf(text, VALUE_TEXT_SIZE, "%" PRId64, value);
 }
@@ -134,6 +147,8 @@ void value_describe(const struct setting *setting, const struct config_words *wo
     text[0] = '\0';
     if (setting->type == SETTING_BOOLEAN)
         append(text, "true or false");
+    else if (setting->type == SETTING_MODE)
+        append(text, "permissions in octal, as in \"0660\"");
     else if (setting->type == SETTING_NUMBER)
         append(text, "a whole number from %" PRId64 " to %" PRId64, setting->min, setting->max);
     else if (setting->type == SETTING_DURATION)
@@ -146,6 +161,48 @@ void value_describe(const struct setting *setting, const struct config_words *wo
         append(text, ", or \"auto\"");
     if (setting->may_be_off)
         append(text, ", or \"off\"");
+}
+
+static const char *check_endpoint(const char *text, bool needs_host)
+{
+    struct endpoint endpoint;
+    const char *problem = endpoint_parse(&endpoint, text);
+
+    if (!problem && needs_host && !endpoint.host[0])
+        return "the host is missing; write host:port, as in 127.0.0.1:8080";
+    return problem;
+}
+
+static const char *check_server_name(const char *text)
+{
+    const char *name = strncmp(text, "*.", 2) == 0 ? text + 2 : text;
+
+    if (strchr(name, '*') || (name != text && !*name))
+        return "a wildcard is *. and a domain, as in *.example.com; for any name leave sni out";
+    if (name[0] == '.' || strstr(name, ".."))
+        return "a label is empty; for all names under a domain write *.example.com";
+    if (name[strspn(name, NAME_CHARACTERS ".-")] || strlen(text) > HOST_SIZE)
+        return "write one host name, without scheme or port, and an international one as xn--";
+    return NULL;
+}
+
+const char *value_check_text(const struct setting *setting, const char *text)
+{
+    switch (setting->type) {
+    case SETTING_BIND:
+    case SETTING_ADDRESS:
+        return check_endpoint(text, setting->type == SETTING_ADDRESS);
+    case SETTING_PREFIX:
+        return prefix_parse(&(struct prefix){0}, text);
+    case SETTING_SERVER_NAME:
+        return check_server_name(text);
+    case SETTING_SOURCE:
+        return strcmp(text, "client") == 0 || peer_parse(&(struct peer){0}, text)
+                   ? NULL
+                   : "write an IP address without a port, or \"client\"";
+    default:
+        return *text ? NULL : "it must not be empty";
+    }
 }
 
 /* `name` follows a "${". Returns what follows the "}", or NULL. */

@@ -6,10 +6,12 @@
 #include "control/sizing.h"
 #include "routing/listener.h"
 
-/* One address, with a socket for each worker. A socket is -1 here once its worker has it. */
+/* One address, with a socket for each worker; a Unix socket is the first worker's alone. A socket
+ * is -1 here once its worker has it. */
 struct binding {
     struct listener *listener; /* kept alive by the snapshot */
     union address address;
+    bool owns_file;
     STAILQ_ENTRY(binding) link;
     size_t socket_count;
     int sockets[];
@@ -20,4 +22,6 @@ STAILQ_HEAD(bindings, binding);
 /* Listens on every address of a listener. On failure it logs the cause and returns false. */
 bool bindings_add(struct bindings *bindings, struct listener *listener,
                   const struct listener_config *config, const struct sizing *sizing);
+/* While they still listen: afterwards a path may already be the next instance's. */
+void bindings_remove_files(struct bindings *bindings);
 void bindings_close(struct bindings *bindings);

@@ -12,7 +12,7 @@ static int attach_steering(struct instance *instance)
     int error = steering_open(&instance->shared.steering, (unsigned)instance->sizing.workers);
 
     STAILQ_FOREACH (binding, &instance->bindings, link)
-        if (!error)
+        if (!error && binding->address.any.sa_family != AF_UNIX)
             error = steering_attach(instance->shared.steering, binding->sockets);
     return error;
 }
@@ -69,17 +69,18 @@ static bool start_workers(struct instance *instance, enum io_engine_kind engine,
     for (unsigned index = 0; index < instance->sizing.workers && !error; index++) {
         int cpu = instance->sizing.pin_workers ? host_cpu(&instance->host, index) : THREAD_ANY_CPU;
 
-        error = worker_start(&instance->workers[index], &instance->shared, index, cpu, &step);
-        instance->worker_count += !error;
+        error =
+            worker_start(&instance->shared.workers[index], &instance->shared, index, cpu, &step);
+        instance->shared.worker_count += !error;
     }
     if (!error) {
         if (!instance->zero_copy.name)
             instance->zero_copy.name =
-                worker_status(instance->workers[0]).has_send_zc ? "send_zc" : "off";
+                worker_status(instance->shared.workers[0]).has_send_zc ? "send_zc" : "off";
         return true;
     }
-    while (instance->worker_count > 0)
-        worker_stop(instance->workers[--instance->worker_count]);
+    while (instance->shared.worker_count > 0)
+        worker_stop(instance->shared.workers[--instance->shared.worker_count]);
     snprintf(why, CHOICE_NOTE_SIZE, "%s: %s%s", step, strerror(-error),
              engine == IO_ENGINE_URING ? explain_ring_error(error) : "");
     return false;

@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "control/choices.h"
@@ -22,6 +25,9 @@ static void size_up(struct instance *instance)
     instance->shared.pipes_per_worker = sizing->pipes_per_worker;
     instance->shared.pipe_size = sizing->pipe_size;
     instance->shared.receive_buffer = sizing->receive_buffer;
+    instance->shared.preread_budget = sizing->preread_budget;
+    if (getrandom(&instance->shared.process_id, sizeof(uint64_t), 0) < 0)
+        instance->shared.process_id = (uint64_t)time(NULL) << 32 | (uint64_t)getpid();
     if (config->max_connections > sizing->max_connections)
         log_warn("max_connections = %" PRId64 " is lowered to %" PRId64 ", all that %" PRId64
                  " descriptors can serve; raise the descriptor limit (ulimit -n)",
@@ -46,7 +52,7 @@ static bool open_loop(struct instance *instance)
 static bool bind_listeners(struct instance *instance)
 {
     for (size_t index = 0; index < instance->config->listeners.count; index++)
-        if (!bindings_add(&instance->bindings, instance->snapshot->routings[index].listener,
+        if (!bindings_add(&instance->bindings, instance->snapshot->policies[index].listener,
                           &instance->config->listeners.items[index], &instance->sizing))
             return false;
     return true;
@@ -77,8 +83,8 @@ bool instance_open(struct instance *instance, const struct config *config)
 
 static bool start_checks(struct instance *instance)
 {
-    for (size_t index = 0; index < instance->config->pools.count; index++) {
-        const struct check_config *check = instance->config->pools.items[index].check;
+    for (size_t index = 0; index < instance->config->all_pools.count; index++) {
+        const struct check_config *check = instance->config->all_pools.items[index]->check;
 
         if (check && checkers_add_pool(&instance->checkers, instance->base,
                                        instance->snapshot->pools[index], check) < 0)
@@ -87,17 +93,21 @@ static bool start_checks(struct instance *instance)
     return true;
 }
 
-static bool put_to_work(struct instance *instance, size_t index)
+static bool put_to_work(struct instance *instance)
 {
-    struct worker *worker = instance->workers[index];
+    const struct worker_shared *shared = &instance->shared;
     struct binding *binding;
 
-    if (worker_publish(worker, instance->snapshot) < 0)
-        return false;
-    STAILQ_FOREACH (binding, &instance->bindings, link) {
-        if (worker_listen(worker, binding->listener, binding->sockets[index]) < 0)
+    for (size_t index = 0; index < shared->worker_count; index++)
+        if (worker_publish(shared->workers[index], instance->snapshot) < 0)
             return false;
-        binding->sockets[index] = -1;
+    STAILQ_FOREACH (binding, &instance->bindings, link) {
+        for (size_t index = 0; index < binding->socket_count; index++) {
+            if (worker_listen(shared->workers[index], binding->listener, &binding->address,
+                              binding->sockets[index]) < 0)
+                return false;
+            binding->sockets[index] = -1;
+        }
     }
     return true;
 }
@@ -108,16 +118,14 @@ static bool put_to_work(struct instance *instance, size_t index)
 
 bool instance_run(struct instance *instance)
 {
-    bool started = start_checks(instance);
+    bool started = start_checks(instance) && put_to_work(instance);
 
-    for (size_t index = 0; started && index < instance->worker_count; index++)
-        started = put_to_work(instance, index);
     if (started) {
         log_info("millrace " MILLRACE_VERSION " ready: engine " CHOICE_FORMAT
                  ", steering " CHOICE_FORMAT ", zero-copy " CHOICE_FORMAT
                  ", workers %zu%s, max_connections %" PRId64,
                  CHOICE(instance->engine), CHOICE(instance->steering), CHOICE(instance->zero_copy),
-                 instance->worker_count, instance->sizing.pin_workers ? " pinned" : "",
+                 instance->shared.worker_count, instance->sizing.pin_workers ? " pinned" : "",
                  instance->sizing.max_connections);
     } else {
         log_error("cannot start serving: out of memory");
@@ -129,8 +137,8 @@ bool instance_run(struct instance *instance)
 
 void instance_close(struct instance *instance)
 {
-    while (instance->worker_count > 0)
-        worker_stop(instance->workers[--instance->worker_count]);
+    while (instance->shared.worker_count > 0)
+        worker_stop(instance->shared.workers[--instance->shared.worker_count]);
     checkers_stop(&instance->checkers);
     bindings_close(&instance->bindings);
     steering_close(instance->shared.steering);

@@ -30,8 +30,6 @@ struct instance {
     struct snapshot *snapshot;
     struct bindings bindings;
     struct checkers checkers;
-    struct worker *workers[CONFIG_MAX_WORKERS];
-    size_t worker_count;
 
     enum instance_state state;
     int64_t started_at;

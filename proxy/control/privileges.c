@@ -3,31 +3,49 @@
 #include <errno.h>
 #include <grp.h>
 #include <linux/capability.h>
-#include <pwd.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/account.h"
 #include "base/log.h"
+#include "io/socket.h"
 
 #define FIRST_UNPRIVILEGED_PORT 1024
 #define CAPABILITY(number) (UINT64_C(1) << (number))
+#define TRANSPARENCY (CAPABILITY(CAP_NET_RAW) | CAPABILITY(CAP_NET_ADMIN)) /* either will do */
 
-static uint64_t needed_capabilities(const struct config *config)
+static uint64_t needed_to_serve(const struct config *config)
+{
+    for (size_t index = 0; index < config->all_pools.count; index++)
+        if (config->all_pools.items[index]->from_client)
+            return TRANSPARENCY;
+    return 0;
+}
+
+static uint64_t needed_to_bind(const struct listener_config *listener)
+{
+    uint64_t needed = listener->original_destination == DESTINATION_TPROXY ? TRANSPARENCY : 0;
+
+    for (size_t index = 0; index < listener->binds.count; index++) {
+        struct endpoint endpoint = config_endpoint(&listener->binds.items[index]);
+
+        if (endpoint.is_unix && listener->socket_owner.text)
+            needed |= CAPABILITY(CAP_CHOWN);
+        if (!endpoint.is_unix && endpoint.port < FIRST_UNPRIVILEGED_PORT)
+            needed |= CAPABILITY(CAP_NET_BIND_SERVICE);
+    }
+    return needed;
+}
+
+static uint64_t needed_to_start(const struct config *config)
 {
     uint64_t needed = config->steering == STEERING_HASH ? 0 : CAPABILITY(CAP_BPF);
 
-    for (size_t index = 0; index < config->listeners.count; index++) {
-        const struct listener_config *listener = &config->listeners.items[index];
-
-        for (size_t bind = 0; bind < listener->binds.count; bind++)
-            if (config_endpoint(&listener->binds.items[bind].address).port <
-                FIRST_UNPRIVILEGED_PORT)
-                needed |= CAPABILITY(CAP_NET_BIND_SERVICE);
-    }
-    return needed;
+    for (size_t index = 0; index < config->listeners.count; index++)
+        needed |= needed_to_bind(&config->listeners.items[index]);
+    return needed | needed_to_serve(config);
 }
 
 /* Keeps those of `wanted` that the thread has, and makes them effective. */
@@ -38,24 +56,14 @@ static bool keep_capabilities(uint64_t wanted)
 
     if (syscall(SYS_capget, &header, words) < 0)
         return false;
+    if (words[0].permitted & CAPABILITY(CAP_NET_RAW))
+        wanted &= ~CAPABILITY(CAP_NET_ADMIN);
     for (size_t word = 0; word < ARRAY_SIZE(words); word++) {
         uint32_t kept = words[word].permitted & (uint32_t)(wanted >> 32 * word);
 
         words[word] = (struct __user_cap_data_struct){.effective = kept, .permitted = kept};
     }
     return syscall(SYS_capset, &header, words) == 0;
-}
-
-/* A number without an account, as in an image with no passwd file, is also its own group. */
-static bool find_user(const char *user, struct passwd *account)
-{
-    char *end;
-    unsigned long number = strtoul(user, &end, 10);
-    bool numeric = !*end && number < UINT32_MAX;
-    const struct passwd *found = numeric ? getpwuid((uid_t)number) : getpwnam(user);
-
-    *account = found ? *found : (struct passwd){.pw_uid = (uid_t)number, .pw_gid = (gid_t)number};
-    return found || numeric;
 }
 
 static bool become(const struct passwd *account)
@@ -77,21 +85,35 @@ bool privileges_switch_user(const struct config *config)
 
     if (!user)
         return true;
-    if (!find_user(user, &account)) {
+    if (!account_find_user(user, &account)) {
         log_error("user = \"%s\": there is no such user; create it, or give a number", user);
         return false;
     }
-    if (become(&account) && keep_capabilities(needed_capabilities(config)))
+    if (become(&account) && keep_capabilities(needed_to_start(config)))
         return true;
     log_error("cannot switch to user %s: %s; start as root, or remove the setting", user,
               strerror(errno));
     return false;
 }
 
+static bool may_use_foreign_addresses(void)
+{
+    int fd = socket_open(&(union address){.v4 = {.sin_family = AF_INET}});
+    bool allowed = socket_set_option(fd, IPPROTO_IP, IP_TRANSPARENT, 1) == 0;
+
+    if (fd >= 0)
+        close(fd);
+    return allowed;
+}
+
 bool privileges_drop_rest(const struct config *config)
 {
-    if (!config->user.text || keep_capabilities(0))
+    if (config->user.text && !keep_capabilities(needed_to_serve(config))) {
+        log_error("cannot give up capabilities: %s", strerror(errno));
+        return false;
+    }
+    if (!needed_to_serve(config) || may_use_foreign_addresses())
         return true;
-    log_error("cannot give up capabilities: %s", strerror(errno));
+    log_error("source = \"client\" needs CAP_NET_RAW or CAP_NET_ADMIN");
     return false;
 }

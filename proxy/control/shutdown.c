@@ -15,8 +15,8 @@ static const int watched_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1};
 /* Sockets first: while a worker has one, the count of sessions can still rise. */
 static bool is_drained(const struct instance *instance)
 {
-    for (size_t index = 0; index < instance->worker_count; index++)
-        if (worker_status(instance->workers[index]).listening)
+    for (size_t index = 0; index < instance->shared.worker_count; index++)
+        if (worker_status(instance->shared.workers[index]).listening)
             return false;
     return instance->shared.sessions == 0;
 }
@@ -28,8 +28,8 @@ static void on_poll(int fd, short events, void *argument)
 
     (void)fd, (void)events;
     if (is_drained(instance)) {
-        for (size_t index = 0; index < instance->worker_count; index++)
-            cut += worker_status(instance->workers[index]).closed[CLOSE_SHUTDOWN];
+        for (size_t index = 0; index < instance->shared.worker_count; index++)
+            cut += worker_status(instance->shared.workers[index]).closed[CLOSE_SHUTDOWN];
         log_info("stopped; sessions reset: %" PRId64, cut);
         event_base_loopbreak(instance->base);
     } else if (clock_now() > instance->drain_deadline + STUCK_WORKER_MS) {
@@ -43,10 +43,11 @@ void shutdown_begin(struct instance *instance, int64_t timeout)
 {
     struct timeval period = clock_timeval(POLL_MS);
 
+    bindings_remove_files(&instance->bindings);
     instance->state = INSTANCE_DRAINING;
     instance->drain_deadline = clock_now() + timeout;
-    for (size_t index = 0; index < instance->worker_count; index++)
-        worker_drain(instance->workers[index], instance->drain_deadline - timeout / 5,
+    for (size_t index = 0; index < instance->shared.worker_count; index++)
+        worker_drain(instance->shared.workers[index], instance->drain_deadline - timeout / 5,
                      instance->drain_deadline);
     event_add(instance->drain_poll, &period);
 }
@@ -67,8 +68,8 @@ static void on_signal(int signal_number, short events, void *argument)
     } else if (instance->state == INSTANCE_DRAINING) {
         instance->state = INSTANCE_ABORTING;
         instance->drain_deadline = clock_now();
-        for (size_t index = 0; index < instance->worker_count; index++)
-            worker_abort(instance->workers[index]);
+        for (size_t index = 0; index < instance->shared.worker_count; index++)
+            worker_abort(instance->shared.workers[index]);
     }
 }
 

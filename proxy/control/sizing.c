@@ -12,6 +12,8 @@
 
 #define FIXED_MEMORY (8 * MIB)
 #define SESSION_MEMORY (16 * KIB) /* mostly the kernel's, with little queued */
+#define PREREAD_MEMORY (64 * MIB)
+#define SMALLEST_PREREAD_BUDGET (256 * KIB) /* holds the largest header and ClientHello */
 #define TIGHT_MEMORY (256 * MIB)
 #define TIGHT_RECEIVE_BUFFER (64 * KIB)
 
@@ -53,9 +55,9 @@ static int64_t count_reserved(const struct sizing *sizing, const struct config *
     /* For each address, a listening socket and a connection that waits for a place. */
     for (size_t index = 0; index < config->listeners.count; index++)
         per_worker += 2 * (int64_t)config->listeners.items[index].binds.count;
-    for (size_t index = 0; index < config->pools.count; index++)
-        if (config->pools.items[index].check)
-            probes += (int64_t)config->pools.items[index].backends.count;
+    for (size_t index = 0; index < config->all_pools.count; index++)
+        if (config->all_pools.items[index]->check)
+            probes += (int64_t)config->all_pools.items[index]->backends.count;
     return FIXED_DESCRIPTORS + probes + sizing->workers * per_worker;
 }
 
@@ -74,6 +76,8 @@ struct sizing sizing_choose(const struct config *config, const struct host *host
         sessions = MIN(sessions, MAX(memory - FIXED_MEMORY, memory / 4) / SESSION_MEMORY);
     sizing.max_connections = MAX(sessions, 1);
     sizing.descriptors = MIN(reserved + 2 * sizing.max_connections, host->descriptors);
+    int64_t preread = memory > 0 ? MIN(memory / 8, PREREAD_MEMORY) : PREREAD_MEMORY;
+    sizing.preread_budget = (size_t)MAX(preread / sizing.workers, SMALLEST_PREREAD_BUDGET);
     if (memory > 0 && memory <= TIGHT_MEMORY)
         sizing.receive_buffer = TIGHT_RECEIVE_BUFFER;
     return sizing;

@@ -37,17 +37,18 @@ static bool add_listener(struct snapshot *snapshot, const struct listener_config
 
     if (!listener)
         return out_of_memory();
-    snapshot_add_listener(snapshot, listener, snapshot->pools[config->pool_index]);
-    return true;
+    bool added = snapshot_add_listener(snapshot, listener, config);
+    listener_release(listener);
+    return added || out_of_memory();
 }
 
 struct snapshot *topology_build(const struct config *config)
 {
-    struct snapshot *snapshot = snapshot_create(config->listeners.count, config->pools.count);
+    struct snapshot *snapshot = snapshot_create(config->listeners.count, config->all_pools.count);
     bool built = snapshot || out_of_memory();
 
-    for (size_t index = 0; built && index < config->pools.count; index++)
-        built = add_pool(snapshot, &config->pools.items[index]);
+    for (size_t index = 0; built && index < config->all_pools.count; index++)
+        built = add_pool(snapshot, config->all_pools.items[index]);
     for (size_t index = 0; built && index < config->listeners.count; index++)
         built = add_listener(snapshot, &config->listeners.items[index]);
     if (built)

@@ -80,7 +80,8 @@ int checkers_add_pool(struct checkers *checkers, struct event_base *base, const 
             return -ENOMEM;
         }
         *checker = (struct checker){
-            .probe = {base, config, backend->address, on_finish, NULL},
+            .probe = {base, config, backend->address, pool_next_source(pool, backend), on_finish,
+                      NULL},
             .kind = probe_kind_at((size_t)config->type),
             .pool = pool,
             .backend = backend,

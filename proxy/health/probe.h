@@ -15,6 +15,7 @@ struct probe {
     struct event_base *base;
     const struct check_config *config;
     union address address;
+    const struct peer *source; /* or NULL */
     /* Called once for each start, perhaps from within it. `why` is NULL after a pass. */
     void (*finish)(struct probe *probe, enum probe_outcome outcome, const char *why);
     void *running; /* the kind's own state; NULL between runs */

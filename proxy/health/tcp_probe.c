@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/util.h"
 #include "health/probe.h"
-#include "io/tcp.h"
+#include "io/socket.h"
 
 static void cancel(struct probe *probe)
 {
@@ -21,7 +22,7 @@ static void report(struct probe *probe, int error)
     if (!error)
         probe->finish(probe, PROBE_PASSED, NULL);
     else
-        probe->finish(probe, tcp_error_is_shortage(error) ? PROBE_NOT_RUN : PROBE_FAILED,
+        probe->finish(probe, socket_error_is_shortage(error) ? PROBE_NOT_RUN : PROBE_FAILED,
                       strerror(-error));
 }
 
@@ -29,7 +30,7 @@ static void report(struct probe *probe, int error)
 static void on_ready(int fd, short events, void *argument)
 {
     bool over = poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) > 0;
-    int error = over ? tcp_take_error(fd) : -ETIMEDOUT;
+    int error = over ? socket_take_error(fd) : -ETIMEDOUT;
 
     (void)events;
     cancel(argument);
@@ -55,9 +56,13 @@ static int await_connect(struct probe *probe, int fd)
 
 static void start(struct probe *probe)
 {
-    int fd = tcp_open(&probe->address);
-    int error = fd < 0 ? fd : tcp_connect(fd, &probe->address);
+    int fd = socket_open(&probe->address);
+    int error = MIN(fd, 0);
 
+    if (!error && probe->source)
+        error = socket_bind_source(fd, probe->source, false);
+    if (!error)
+        error = socket_connect(fd, &probe->address);
     if (!error)
         error = await_connect(probe, fd);
     if (!error)

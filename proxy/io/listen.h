@@ -10,11 +10,18 @@
 struct listen_options {
     union address address;
     bool both_families; /* for an IPv6 wildcard */
-    int receive_buffer; /* as for tcp_configure() */
+    bool free_bind;
+    bool transparent;   /* for TPROXY */
+    int receive_buffer; /* as for socket_configure() */
+    /* For a socket with a file. An id of -1 leaves it as it is. */
+    mode_t mode;
+    uid_t uid;
+    gid_t gid;
 };
 
 /* Opens `count` listening sockets that share the address, or none. Fails with -EADDRINUSE if
- * anything else listens there, even with SO_REUSEPORT. */
+ * anything else listens there, even with SO_REUSEPORT. A Unix socket cannot be shared. Its file
+ * replaces a stale socket, and gives -ENOTSOCK if anything else is in the way. */
 int listen_open_group(const struct listen_options *options, int *fds, size_t count);
 
 /* A connection, or a negative errno. */

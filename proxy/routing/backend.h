@@ -14,6 +14,7 @@ struct backend {
     _Atomic int64_t sessions; /* connects in progress included */
     _Atomic int64_t sessions_total;
     _Atomic int64_t connect_failures;
+    _Atomic uint64_t source_turn;
     _Atomic enum backend_state state;
     union address address;
     char last_failure[BACKEND_FAILURE_SIZE]; /* of its check; the control thread's alone */

@@ -11,6 +11,13 @@ struct listener *listener_create(const struct listener_config *config)
     if (!listener)
         return NULL;
     listener->references = 1;
+    listener->clients = config->per_client ? clients_create(config->per_client) : NULL;
+    if (config->per_client && !listener->clients) {
+        free(listener);
+        return NULL;
+    }
+    listener->max_connections = config->max_connections;
+    listener->preread_timeout = config->preread_timeout;
     listener->idle_timeout = config->idle_timeout;
     listener->half_close_timeout = config->half_close_timeout;
     listener->dead_peer_timeout = config->dead_peer_timeout;
@@ -26,8 +33,10 @@ struct listener *listener_retain(struct listener *listener)
 
 void listener_release(struct listener *listener)
 {
-    if (--listener->references == 0)
-        free(listener);
+    if (--listener->references > 0)
+        return;
+    clients_destroy(listener->clients);
+    free(listener);
 }
 
 void listener_add_session(struct listener *listener)

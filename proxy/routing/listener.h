@@ -3,12 +3,17 @@
 #include <stdatomic.h>
 
 #include "config/config.h"
+#include "routing/clients.h"
 
 /* It lives for as long as a snapshot, a listening socket or a session refers to it. */
 struct listener {
     _Atomic int64_t references;
     _Atomic int64_t sessions;
     _Atomic int64_t sessions_total;
+    _Atomic int64_t admitted; /* the sessions past preread, which max_connections limits */
+    int64_t max_connections;
+    struct client_table *clients; /* NULL without per-client limits */
+    int64_t preread_timeout;
     int64_t idle_timeout;
     int64_t half_close_timeout;
     int64_t dead_peer_timeout;

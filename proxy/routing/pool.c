@@ -6,16 +6,33 @@
 
 #include "routing/balancer.h"
 
+static bool copy_sources(struct pool *pool, const struct pool_config *config)
+{
+    pool->from_client = config->from_client;
+    if (config->from_client || config->source.count == 0)
+        return true;
+    pool->sources = calloc(config->source.count, sizeof(*pool->sources));
+    for (; pool->sources && pool->source_count < config->source.count; pool->source_count++)
+        peer_parse(&pool->sources[pool->source_count],
+                   config->source.items[pool->source_count].text);
+    return pool->sources;
+}
+
 struct pool *pool_create(const struct pool_config *config)
 {
     size_t name_size = strlen(config->name.text) + 1;
     struct pool *pool = calloc(1, sizeof(*pool) + name_size);
 
-    if (!pool)
+    if (!pool || !copy_sources(pool, config)) {
+        free(pool);
         return NULL;
+    }
     pool->balancer = balancer_at((size_t)config->balance);
     pool->connect_timeout = config->connect_timeout;
     pool->retries = config->retries;
+    pool->send_proxy = (enum send_proxy)config->send_proxy;
+    for (size_t index = 0; index < config->forward_tlvs.count; index++)
+        pool->forwards_tlv[config->forward_tlvs.items[index]] = true;
     memcpy(pool->name, config->name.text, name_size);
     return pool;
 }
@@ -45,6 +62,7 @@ void pool_destroy(struct pool *pool)
     for (size_t index = 0; index < pool->member_count; index++)
         backend_release(pool->members[index].backend);
     free(pool->members);
+    free(pool->sources);
     free(pool->balancer_state);
     free(pool);
 }
@@ -84,4 +102,19 @@ struct backend *pool_pick(const struct pool *pool, struct tried *tried)
     tried->last = bit_of((size_t)member);
     tried->all = avoid | tried->last;
     return pool->members[member].backend;
+}
+
+const struct peer *pool_next_source(const struct pool *pool, struct backend *backend)
+{
+    enum peer_kind kind = peer_from_address(&backend->address).kind;
+    size_t count = 0;
+
+    for (size_t index = 0; index < pool->source_count; index++)
+        count += pool->sources[index].kind == kind;
+    if (count == 0)
+        return NULL;
+    const struct peer *source = pool->sources;
+    for (uint64_t skip = backend->source_turn++ % count; source->kind != kind || skip-- > 0;)
+        source++;
+    return source;
 }

@@ -17,6 +17,11 @@ struct pool {
     size_t member_count;
     int64_t connect_timeout;
     int64_t retries;
+    enum send_proxy send_proxy;
+    bool forwards_tlv[UINT8_MAX + 1];
+    bool from_client;
+    struct peer *sources;
+    size_t source_count;
     struct log_limit failure_log;
     char name[];
 };
@@ -39,6 +44,10 @@ void pool_destroy(struct pool *pool);
 struct backend *pool_pick(const struct pool *pool, struct tried *tried);
 /* Whether pool_pick() would give a backend not tried yet. */
 bool pool_has_untried(const struct pool *pool, const struct tried *tried);
+
+/* The address that the backend's next connection comes from: each of the pool's in turn, among
+ * those of the backend's family. NULL if there is none. */
+const struct peer *pool_next_source(const struct pool *pool, struct backend *backend);
 
 /* For balancers: whether a member is up and not among the bits of `avoid`. */
 bool pool_may_use(const struct pool *pool, size_t member, uint64_t avoid);

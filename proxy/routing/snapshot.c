@@ -4,11 +4,11 @@
 
 static void destroy(struct snapshot *snapshot)
 {
-    for (size_t index = 0; index < snapshot->routing_count; index++)
-        listener_release(snapshot->routings[index].listener);
+    for (size_t index = 0; index < snapshot->policy_count; index++)
+        policy_close(&snapshot->policies[index]);
     for (size_t index = 0; index < snapshot->pool_count; index++)
         pool_destroy(snapshot->pools[index]);
-    free(snapshot->routings);
+    free(snapshot->policies);
     free(snapshot->pools);
     free(snapshot);
 }
@@ -20,9 +20,9 @@ struct snapshot *snapshot_create(size_t listener_room, size_t pool_room)
     if (!snapshot)
         return NULL;
     snapshot->references = 1;
-    snapshot->routings = calloc(listener_room, sizeof(struct routing));
-    snapshot->pools = calloc(pool_room, sizeof(struct pool *));
-    if (snapshot->routings && snapshot->pools)
+    snapshot->policies = calloc(listener_room, sizeof(struct policy));
+    snapshot->pools = calloc(pool_room + 1, sizeof(struct pool *));
+    if (snapshot->policies && snapshot->pools)
         return snapshot;
     destroy(snapshot);
     return NULL;
@@ -33,9 +33,11 @@ void snapshot_add_pool(struct snapshot *snapshot, struct pool *pool)
     snapshot->pools[snapshot->pool_count++] = pool;
 }
 
-void snapshot_add_listener(struct snapshot *snapshot, struct listener *listener, struct pool *pool)
+bool snapshot_add_listener(struct snapshot *snapshot, struct listener *listener,
+                           const struct listener_config *config)
 {
-    snapshot->routings[snapshot->routing_count++] = (struct routing){listener, pool};
+    return policy_open(&snapshot->policies[snapshot->policy_count++], listener, config,
+                       snapshot->pools);
 }
 
 struct snapshot *snapshot_retain(struct snapshot *snapshot)
@@ -50,11 +52,10 @@ void snapshot_release(struct snapshot *snapshot)
         destroy(snapshot);
 }
 
-const struct routing *snapshot_find(const struct snapshot *snapshot,
-                                    const struct listener *listener)
+const struct policy *snapshot_find(const struct snapshot *snapshot, const struct listener *listener)
 {
-    for (size_t index = 0; index < snapshot->routing_count; index++)
-        if (snapshot->routings[index].listener == listener)
-            return &snapshot->routings[index];
+    for (size_t index = 0; index < snapshot->policy_count; index++)
+        if (snapshot->policies[index].listener == listener)
+            return &snapshot->policies[index];
     return NULL;
 }

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "io/listen.h"
-#include "io/tcp.h"
-#include "worker/session.h"
+#include "io/socket.h"
+#include "worker/deal.h"
 
 #define RESUME_MS 20 /* nothing tells a worker that another one has freed a place */
 #define BACK_OFF_MS 100
@@ -20,8 +20,8 @@ struct acceptor {
     struct io_socket socket; /* its fd is -1 once closed */
     struct worker *worker;
     struct listener *listener;
-    const struct routing *routing; /* in the worker's snapshot, or NULL */
-    struct bytes parked;           /* descriptors, oldest first */
+    struct entrance entrance; /* its policy is NULL if the snapshot has none */
+    struct bytes parked;      /* descriptors, oldest first */
     bool closing;
     struct message arrival;
     TAILQ_ENTRY(acceptor) link;
@@ -32,16 +32,6 @@ static int64_t free_places(const struct worker *worker)
     return worker->shared->max_connections - worker->shared->sessions;
 }
 
-static bool take_place(struct worker_shared *shared)
-{
-    int64_t sessions = shared->sessions;
-
-    while (sessions < shared->max_connections)
-        if (atomic_compare_exchange_weak(&shared->sessions, &sessions, sessions + 1))
-            return true;
-    return false;
-}
-
 /* False if the connection must wait. */
 static bool admit(struct acceptor *acceptor, int fd)
 {
@@ -49,12 +39,14 @@ static bool admit(struct acceptor *acceptor, int fd)
 
     if (worker->drain.overdue)
         session_refuse(worker, fd, CLOSE_SHUTDOWN);
-    else if (!acceptor->routing)
-        session_refuse(worker, fd, CLOSE_NO_BACKEND);
-    else if (take_place(worker->shared))
-        session_open(worker, acceptor->routing, fd);
-    else
+    else if (!acceptor->entrance.policy)
+        session_refuse(worker, fd, CLOSE_NO_ROUTE);
+    else if (!count_take_place(&worker->shared->sessions, worker->shared->max_connections))
         return false;
+    else if (acceptor->entrance.family == AF_UNIX)
+        deal_connection(worker, &acceptor->entrance, fd);
+    else
+        session_open(worker, &acceptor->entrance, fd);
     return true;
 }
 
@@ -183,12 +175,13 @@ static void on_arrival(struct message *message, void *receiver)
     struct acceptor *acceptor = CONTAINER_OF(message, struct acceptor, arrival);
     struct worker *worker = receiver;
 
-    acceptor->routing = snapshot_find(worker->snapshot, acceptor->listener);
+    acceptor->entrance.policy = snapshot_find(worker->snapshot, acceptor->listener);
     TAILQ_INSERT_TAIL(&worker->acceptors, acceptor, link);
     advance(acceptor);
 }
 
-int worker_listen(struct worker *worker, struct listener *listener, int fd)
+int worker_listen(struct worker *worker, struct listener *listener, const union address *address,
+                  int fd)
 {
     struct acceptor *acceptor = malloc(sizeof(*acceptor));
 
@@ -198,6 +191,7 @@ int worker_listen(struct worker *worker, struct listener *listener, int fd)
         .socket = {.handlers = &handlers, .fd = fd},
         .worker = worker,
         .listener = listener_retain(listener),
+        .entrance = {.family = address->any.sa_family, .port = address_port(address)},
         .arrival = {.deliver = on_arrival},
     };
     worker->acceptor_count++;
@@ -210,7 +204,7 @@ void acceptors_reroute(struct worker *worker)
     struct acceptor *acceptor;
 
     TAILQ_FOREACH (acceptor, &worker->acceptors, link)
-        acceptor->routing = snapshot_find(worker->snapshot, acceptor->listener);
+        acceptor->entrance.policy = snapshot_find(worker->snapshot, acceptor->listener);
 }
 
 void acceptors_close(struct worker *worker)

@@ -3,9 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "io/tcp.h"
+#include "io/socket.h"
 #include "worker/acceptor.h"
 #include "worker/flow.h"
+#include "worker/intake.h"
 #include "worker/relay.h"
 
 #define WAIT_STEP_MS 25
@@ -18,10 +19,10 @@ static void drop_attempt(struct session *session)
     struct io_socket *socket = &session->legs[BACKEND].socket;
 
     if (socket->fd >= 0)
-        tcp_close(socket->fd, false);
+        socket_close(socket->fd, false);
     socket->fd = -1;
-    backend_remove_session(session->backend);
-    session->backend = NULL;
+    backend_remove_session(session->claims.backend);
+    session->claims.backend = NULL;
 }
 
 static void attempt_after(struct session *session, int64_t delay)
@@ -32,7 +33,7 @@ static void attempt_after(struct session *session, int64_t delay)
 /* For what is not a backend's fault, and so costs no retry. */
 static void wait_or_end(struct session *session, enum close_reason reason)
 {
-    if (session->worker->now < session->dial.give_up_at)
+    if (session->worker->now < session->intake->dial.give_up_at)
         attempt_after(session, WAIT_STEP_MS);
     else
         session_end(session, reason);
@@ -42,9 +43,9 @@ static void handle_shortage(struct session *session, int error)
 {
     if (error != -EADDRNOTAVAIL)
         acceptors_back_off(session->worker, "open a socket to a backend", error);
-    else if (log_limit_allows(&session->dial.pool->failure_log))
+    else if (log_limit_allows(&session->intake->dial.pool->failure_log))
         log_warn("cannot connect to backend %s of pool %s: no local port or address is free",
-                 session->backend->name, session->dial.pool->name);
+                 session->claims.backend->name, session->intake->dial.pool->name);
     drop_attempt(session);
     wait_or_end(session, CLOSE_OUT_OF_RESOURCES);
 }
@@ -52,11 +53,11 @@ static void handle_shortage(struct session *session, int error)
 /* The engine must have let go of the attempt's socket. */
 static void handle_failure(struct session *session, int error)
 {
-    struct dial *dial = &session->dial;
+    struct dial *dial = &session->intake->dial;
 
-    session->backend->connect_failures++;
+    session->claims.backend->connect_failures++;
     if (log_limit_allows(&dial->pool->failure_log))
-        log_warn("cannot connect to backend %s of pool %s: %s", session->backend->name,
+        log_warn("cannot connect to backend %s of pool %s: %s", session->claims.backend->name,
                  dial->pool->name, strerror(-error));
     if (dial->retries_left-- == 0) {
         session_end(session, error == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT : CLOSE_CONNECT_FAILED);
@@ -68,31 +69,54 @@ static void handle_failure(struct session *session, int error)
     attempt_after(session, pool_has_untried(dial->pool, &dial->tried) ? 0 : SAME_BACKEND_PAUSE_MS);
 }
 
+/* It never falls back to another address: the backend may go by it. */
+static int bind_source(struct session *session, int fd)
+{
+    const struct pool *pool = session->intake->dial.pool;
+    struct backend *backend = session->claims.backend;
+
+    if ((!pool->from_client && pool->source_count == 0) || session->legs[BACKEND].state.is_unix)
+        return 0;
+    const struct peer *source =
+        pool->from_client ? intake_client(session->intake) : pool_next_source(pool, backend);
+    if (!source || source->kind != peer_from_address(&backend->address).kind)
+        return -EAFNOSUPPORT;
+    return socket_bind_source(fd, source, pool->from_client);
+}
+
 static int start_connect(struct session *session)
 {
-    const union address *address = &session->backend->address;
-    int fd = tcp_open(address);
+    const union address *address = &session->claims.backend->address;
+    int fd = socket_open(address);
 
     if (fd < 0)
         return fd;
     session->legs[BACKEND].socket = (struct io_socket){.handlers = &handlers, .fd = fd};
-    int error = tcp_configure(fd, session->worker->shared->receive_buffer);
-    return error ? error : tcp_connect(fd, address);
+    session->legs[BACKEND].state.is_unix = address->any.sa_family == AF_UNIX;
+    int error =
+        socket_configure(fd, address->any.sa_family, session->worker->shared->receive_buffer);
+    if (!error)
+        error = bind_source(session, fd);
+    return error ? error : socket_connect(fd, address);
 }
 
 static void attempt(struct session *session)
 {
-    struct dial *dial = &session->dial;
+    struct dial *dial = &session->intake->dial;
 
-    session->backend = pool_pick(dial->pool, &dial->tried);
-    if (!session->backend) {
+    session->claims.backend =
+        dial->destination ? dial->destination : pool_pick(dial->pool, &dial->tried);
+    if (!session->claims.backend) {
         wait_or_end(session, CLOSE_NO_BACKEND);
         return;
     }
-    backend_add_session(session->backend);
+    backend_add_session(session->claims.backend);
     int error = start_connect(session);
-    if (tcp_error_is_shortage(error)) {
+    if (socket_error_is_shortage(error)) {
         handle_shortage(session, error);
+    } else if (error == -EAGAIN) { /* a Unix socket's queue is full, where TCP would keep trying */
+        drop_attempt(session);
+        wait_or_end(session, CLOSE_CONNECT_TIMEOUT);
     } else if (error) {
         handle_failure(session, error);
     } else {
@@ -103,7 +127,7 @@ static void attempt(struct session *session)
 
 static void abandon_attempt(struct session *session, int error)
 {
-    session->dial.error = error;
+    session->intake->dial.error = error;
     timers_cancel(&session->worker->timers, &session->timer);
     io_stop(session->worker->io, &session->legs[BACKEND].socket);
 }
@@ -112,14 +136,14 @@ static void on_stopped(struct io_socket *socket)
 {
     struct session *session = CONTAINER_OF(socket, struct leg, socket)->session;
 
-    handle_failure(session, session->dial.error);
+    handle_failure(session, session->intake->dial.error);
 }
 
 static void on_timer(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
 
-    if (session->backend)
+    if (session->claims.backend)
         abandon_attempt(session, -ETIMEDOUT);
     else
         attempt(session);
@@ -129,16 +153,15 @@ static void on_connect_over(struct io_socket *socket, bool may_have_failed)
 {
     struct leg *leg = CONTAINER_OF(socket, struct leg, socket);
     struct session *session = leg->session;
-    int error = may_have_failed ? tcp_take_error(socket->fd) : 0;
+    int error = may_have_failed ? socket_take_error(socket->fd) : 0;
 
     /* A backend that answered and reset before we looked has said something to pass on. */
-    if (error && !tcp_has_input(socket->fd)) {
+    if (error && !socket_has_input(socket->fd)) {
         abandon_attempt(session, error);
         return;
     }
-    session->backend->sessions_total++;
-    snapshot_release(session->dial.snapshot);
-    session->dial.snapshot = NULL;
+    session->claims.backend->sessions_total++;
+    intake_finish(session);
     session->state.last_progress = session->worker->now;
     socket->handlers = &flow_handlers;
     if (error)
@@ -148,14 +171,13 @@ static void on_connect_over(struct io_socket *socket, bool may_have_failed)
 
 static const struct io_handlers handlers = {.writable = on_connect_over, .stopped = on_stopped};
 
-void dial_start(struct session *session, struct pool *pool)
+void dial_start(struct session *session)
 {
-    session->dial = (struct dial){
-        .snapshot = snapshot_retain(session->worker->snapshot),
-        .pool = pool,
-        .retries_left = (int)pool->retries,
-        .give_up_at = session->worker->now + pool->connect_timeout,
-    };
+    struct dial *dial = &session->intake->dial;
+
+    dial->retries_left = (int)dial->pool->retries;
+    dial->give_up_at = session->worker->now + dial->pool->connect_timeout;
+    session->phase = PHASE_DIALLING;
     session->timer.expire = on_timer;
     attempt(session);
 }

@@ -2,6 +2,6 @@
 
 #include "worker/session.h"
 
-/* Connects a new session to a backend of the pool, which is in the worker's snapshot. Nothing is
- * read from the client until then, so a retry never repeats or loses payload. */
-void dial_start(struct session *session, struct pool *pool);
+/* Connects a session to a backend of the pool that its intake has chosen. Nothing is sent until
+ * that has worked, so a retry never repeats or loses payload. */
+void dial_start(struct session *session);

@@ -10,7 +10,7 @@
 
 #include <errno.h>
 
-#include "io/tcp.h"
+#include "io/socket.h"
 #include "worker/relay.h"
 
 /* From about this size on, splice is cheaper than copying. A read that large also ends a repeating
@@ -121,7 +121,7 @@ static size_t note_write(struct leg *source, size_t offered, ssize_t result)
 /* Returns how many bytes, at the end, are still to be sent. */
 static size_t write_now(struct leg *source, const char *data, size_t length)
 {
-    return note_write(source, length, tcp_write(leg_other(source)->socket.fd, data, length));
+    return note_write(source, length, socket_write(leg_other(source)->socket.fd, data, length));
 }
 
 static void flush_pipe(struct leg *source)
@@ -197,7 +197,7 @@ static bool read_by_splice(struct leg *source, struct pipe *pipe)
 /* Returns how many bytes there are to forward. */
 static size_t read_now(struct leg *source, char *data, size_t capacity, enum relay_path path)
 {
-    ssize_t result = tcp_read(source->socket.fd, data, MIN(capacity, quota(&source->flow)));
+    ssize_t result = socket_read(source->socket.fd, data, MIN(capacity, quota(&source->flow)));
 
     if (result > 0)
         return note_read(source, (size_t)result, path) ? (size_t)result : 0;
@@ -239,6 +239,8 @@ static bool read_zero_copy(struct leg *source)
     struct pipe *pipe = setting == ZERO_COPY_SEND_ZC ? NULL : pipes_take(&worker->pipes);
     if (pipe)
         return read_by_splice(source, pipe);
+    if (sink->state.is_unix)
+        return false;
     struct io_buffer *buffer =
         io_take_zero_copy(worker->io, &sink->socket, setting == ZERO_COPY_SEND_ZC);
     if (buffer)

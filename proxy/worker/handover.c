@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "io/tcp.h"
+#include "io/socket.h"
 #include "worker/flow.h"
 #include "worker/relay.h"
 
@@ -28,8 +28,7 @@ void handover_complete(struct session *session)
         portable->legs[side] = session->legs[side].state;
     }
     portable->state = session->state;
-    portable->listener = session->listener;
-    portable->backend = session->backend;
+    portable->claims = session->claims;
     session_free(session);
     handover->finish(handover, true);
 }
@@ -37,10 +36,10 @@ void handover_complete(struct session *session)
 static void abandon(struct worker *worker, struct portable_session *portable)
 {
     for (int side = CLIENT; side <= BACKEND; side++) {
-        tcp_close(portable->fds[side], false);
+        socket_close(portable->fds[side], false);
         bytes_clear(&portable->unsent[side]);
     }
-    session_account(worker, portable->listener, portable->backend, CLOSE_OUT_OF_RESOURCES);
+    session_account(worker, &portable->claims, CLOSE_OUT_OF_RESOURCES);
 }
 
 void session_adopt(struct worker *worker, struct portable_session *portable)
@@ -57,8 +56,7 @@ void session_adopt(struct worker *worker, struct portable_session *portable)
         session->legs[side].state = portable->legs[side];
     }
     session->state = portable->state;
-    session->listener = portable->listener;
-    session->backend = portable->backend;
+    session->claims = portable->claims;
     counter_add(&worker->counters.adopted, 1);
     relay_start(session);
 }

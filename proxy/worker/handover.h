@@ -3,15 +3,14 @@
 
 #include "worker/session.h"
 
-/* A relaying session that belongs to no worker. It owns its sockets, bytes and references, and
+/* A relaying session that belongs to no worker. It owns its sockets, bytes and claims, and
  * keeps its place in the shared count. Arrays are indexed by the side that is read. */
 struct portable_session {
     int fds[2];
     struct bytes unsent[2];
     struct leg_state legs[2];
     struct session_state state;
-    struct listener *listener;
-    struct backend *backend;
+    struct claims claims;
 };
 
 struct handover {

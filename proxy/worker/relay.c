@@ -9,7 +9,7 @@
 
 #include <errno.h>
 
-#include "io/tcp.h"
+#include "io/socket.h"
 #include "worker/flow.h"
 #include "worker/timeouts.h"
 
@@ -31,7 +31,7 @@ static void watch_for_reset(struct leg *leg)
 
 void relay_start(struct session *session)
 {
-    if (session->phase != PHASE_DIALLING)
+    if (session->phase == PHASE_CLOSING)
         return;
     session->phase = PHASE_RELAYING;
     timeouts_start(session);
@@ -52,24 +52,25 @@ void relay_break(struct leg *leg, int error)
 {
     struct session *session = leg->session;
 
+    leg->state.was_reset |= error != -EPIPE;
     if (leg->state.broken)
         return;
     if (!is_broken(session) && session->phase != PHASE_CLOSING)
         session->state.reason = (uint8_t)reason_for_error(leg_side(leg), error);
     leg->state.broken = true;
     flow_discard(leg_other(leg));
-    if (tcp_error_is_shortage(error)) {
+    if (socket_error_is_shortage(error)) {
         session_end(session, CLOSE_OUT_OF_RESOURCES);
         return;
     }
-    tcp_end_input(leg->socket.fd);
+    socket_end_input(leg->socket.fd);
     timeouts_note_ending(session);
     relay_settle(session);
 }
 
 void relay_check_error(struct leg *leg)
 {
-    int error = tcp_take_error(leg->socket.fd);
+    int error = socket_take_error(leg->socket.fd);
 
     if (error)
         relay_break(leg, error);
@@ -79,9 +80,11 @@ void relay_check_error(struct leg *leg)
  * swallow it. So the kernel is asked whenever a write failed or is not complete. */
 static bool ended_by_fin(const struct leg *source)
 {
+    if (source->state.is_unix) /* there a write gives EPIPE, and leaves the error */
+        return !source->state.was_reset;
     if (!source->state.broken && flow_is_empty(leg_other(source)))
         return true;
-    return tcp_received_fin(source->socket.fd);
+    return socket_received_fin(source->socket.fd);
 }
 
 void relay_end_stream(struct leg *source, int result)
@@ -118,7 +121,7 @@ static bool awaits_delivery(const struct leg *sink)
 
     if (sink->state.broken || (!resetting && leg_other(sink)->state.bytes_read <= SHORT_STREAM))
         return false;
-    struct tcp_condition condition = tcp_inspect(sink->socket.fd);
+    struct socket_condition condition = socket_inspect(sink->socket.fd);
     return condition.unsent || (resetting && condition.unacknowledged);
 }
 
@@ -126,7 +129,7 @@ static void pass_on_fins(struct session *session)
 {
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
         if (leg->state.stream == STREAM_ENDED && flow_is_empty(leg)) {
-            tcp_send_fin(leg_other(leg)->socket.fd);
+            socket_send_fin(leg_other(leg)->socket.fd);
             leg->state.stream = STREAM_FINISHED;
         }
     }

@@ -3,10 +3,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "io/tcp.h"
-#include "worker/dial.h"
+#include "io/socket.h"
 #include "worker/flow.h"
 #include "worker/handover.h"
+#include "worker/intake.h"
+#include "worker/preread.h"
+
+#define SERIAL_BITS 48
 
 struct session *session_create(struct worker *worker)
 {
@@ -38,32 +41,44 @@ void session_free(struct session *session)
 
 void session_refuse(struct worker *worker, int fd, enum close_reason reason)
 {
-    tcp_close(fd, false);
+    socket_close(fd, false);
     counter_add(&worker->counters.closed[reason], 1);
 }
 
-void session_open(struct worker *worker, const struct routing *routing, int fd)
+void session_open(struct worker *worker, const struct entrance *entrance, int fd)
 {
+    struct claims claims = {.listener = entrance->policy->listener};
     struct session *session = session_create(worker);
 
-    listener_add_session(routing->listener);
+    listener_add_session(claims.listener);
     if (!session) {
-        tcp_close(fd, false);
-        session_account(worker, routing->listener, NULL, CLOSE_OUT_OF_RESOURCES);
+        socket_close(fd, false);
+        session_account(worker, &claims, CLOSE_OUT_OF_RESOURCES);
         return;
     }
-    session->listener = routing->listener;
+    session->claims = claims;
+    session->state.serial = (uint64_t)worker->index << SERIAL_BITS | worker->sessions_opened++;
     session->legs[CLIENT].socket.fd = fd;
-    dial_start(session, routing->pool);
+    session->legs[CLIENT].state.is_unix = entrance->family == AF_UNIX;
+    intake_start(session, entrance);
 }
 
-void session_account(struct worker *worker, struct listener *listener, struct backend *backend,
-                     enum close_reason reason)
+void session_format_id(const struct session *session, char id[SESSION_ID_SIZE])
+{
+    snprintf(id, SESSION_ID_SIZE, "%016" PRIx64 "%016" PRIx64, session->worker->shared->process_id,
+             session->state.serial);
+}
+
+void session_account(struct worker *worker, const struct claims *claims, enum close_reason reason)
 {
     counter_add(&worker->counters.closed[reason], 1);
-    if (backend)
-        backend_remove_session(backend);
-    listener_remove_session(listener);
+    if (claims->backend)
+        backend_remove_session(claims->backend);
+    if (claims->client)
+        clients_leave(claims->client);
+    if (claims->has_listener_place)
+        claims->listener->admitted--;
+    listener_remove_session(claims->listener);
     worker->shared->sessions--;
     if (timer_is_set(&worker->resume_accepting))
         timers_hasten(&worker->timers, &worker->resume_accepting, worker->now);
@@ -88,6 +103,7 @@ void session_end(struct session *session, enum close_reason reason)
         return;
     session->state.reason = (uint8_t)reason;
     TAILQ_REMOVE(&session->worker->sessions, session, link);
+    preread_leave(session);
     session_stop(session, PHASE_CLOSING);
 }
 
@@ -97,7 +113,8 @@ static void log_ending(const struct session *session)
 
     log_debug("session ended: listener %s, backend %s, %" PRId64 " bytes in, %" PRId64
               " bytes out, %s (%s)",
-              session->listener->name, session->backend ? session->backend->name : "none",
+              session->claims.listener->name,
+              session->claims.backend ? session->claims.backend->name : "none",
               session->legs[CLIENT].state.bytes_read, session->legs[BACKEND].state.bytes_read,
               reason->name, reason->meaning);
 }
@@ -110,12 +127,12 @@ static void finish_closing(struct session *session)
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
         flow_discard(leg);
         if (leg->socket.fd >= 0)
-            tcp_close(leg->socket.fd, close_reasons[reason].whole);
+            socket_close(leg->socket.fd, close_reasons[reason].whole);
     }
     if (session->handover)
         session->handover->finish(session->handover, false);
-    snapshot_release(session->dial.snapshot);
-    session_account(session->worker, session->listener, session->backend, reason);
+    intake_finish(session);
+    session_account(session->worker, &session->claims, reason);
     session_free(session);
 }
 

@@ -1,6 +1,7 @@
 /*
  * A session: a client's connection, and the one made to a backend for it.
  *
+ *   intake.c    admits and routes it, with preread.c and announce.c
  *   dial.c      picks a backend and connects
  *   flow.c      moves the bytes of one direction
  *   relay.c     passes on FINs and resets, and decides when it is over
@@ -14,8 +15,10 @@
 
 #include "worker/state.h"
 
+#define SESSION_ID_SIZE 33
+
 enum side { CLIENT, BACKEND };
-enum phase { PHASE_DIALLING, PHASE_RELAYING, PHASE_DETACHING, PHASE_CLOSING };
+enum phase { PHASE_INTAKE, PHASE_DIALLING, PHASE_RELAYING, PHASE_DETACHING, PHASE_CLOSING };
 
 /* How far the stream from one peer has come. */
 enum stream {
@@ -28,6 +31,8 @@ enum stream {
 struct leg_state {
     int64_t bytes_read;
     uint8_t stream; /* enum stream */
+    bool is_unix;
+    bool was_reset; /* broken by anything but a write to a peer that had closed */
     bool broken;    /* nothing more reaches this peer; what it sent can still be read */
 };
 
@@ -50,6 +55,7 @@ struct leg {
 };
 
 struct session_state {
+    uint64_t serial; /* the second half of its id */
     int64_t last_progress;
     int64_t inspect_at; /* for a vanished peer */
     bool had_backlog;   /* a send queue was not empty at the last inspection */
@@ -57,13 +63,19 @@ struct session_state {
     bool keepalive; /* set on both sockets */
 };
 
-struct dial {
-    struct snapshot *snapshot; /* held while dialling, for `pool` */
-    struct pool *pool;
-    struct tried tried;
-    int retries_left;
-    int error;          /* of the attempt being abandoned */
-    int64_t give_up_at; /* for waiting on a backend or a resource */
+/* What a session holds of the things that workers share. */
+struct claims {
+    struct listener *listener;
+    struct backend *backend; /* NULL before and between connect attempts */
+    struct client *client;   /* NULL without per-client limits */
+    bool has_listener_place;
+};
+
+/* Where a connection came in. */
+struct entrance {
+    const struct policy *policy; /* in the worker's snapshot */
+    int family;
+    uint16_t port;
 };
 
 struct session {
@@ -71,10 +83,9 @@ struct session {
     enum phase phase;
     struct session_state state;
     struct leg legs[2];
-    struct listener *listener;
-    struct backend *backend; /* NULL between connect attempts */
+    struct claims claims;
     struct timer timer;
-    struct dial dial;
+    struct intake *intake;     /* until it relays */
     int64_t flushing_since;    /* 0 until only the kernel's send queues are left to wait for */
     struct handover *handover; /* while detaching */
     TAILQ_ENTRY(session) link;
@@ -91,7 +102,7 @@ static inline struct leg *leg_other(const struct leg *leg)
 }
 
 /* Starts serving a connection that has its place in the shared count. */
-void session_open(struct worker *worker, const struct routing *routing, int fd);
+void session_open(struct worker *worker, const struct entrance *entrance, int fd);
 /* Resets and counts a connection that has none. */
 void session_refuse(struct worker *worker, int fd, enum close_reason reason);
 /* Every session ends here. Unless the reason is a whole one, both peers get a reset. */
@@ -104,6 +115,8 @@ void session_stop(struct session *session, enum phase phase);
 void session_on_stopped(struct io_socket *socket);
 /* Frees the struct alone, once it has stopped. */
 void session_free(struct session *session);
-/* Gives back a session's references and its place, and counts its ending. */
-void session_account(struct worker *worker, struct listener *listener, struct backend *backend,
-                     enum close_reason reason);
+/* Gives back a session's claims and its place, and counts its ending. */
+void session_account(struct worker *worker, const struct claims *claims, enum close_reason reason);
+
+/* 32 hexadecimal digits that no other session of any process has. */
+void session_format_id(const struct session *session, char id[SESSION_ID_SIZE]);

@@ -43,6 +43,13 @@ struct worker {
     TAILQ_HEAD(, acceptor) acceptors;
     struct timer resume_accepting; /* set while any acceptor is paused */
     int64_t short_until;           /* no accepting before then: something ran out */
+    size_t deal_turn;
+    uint64_t sessions_opened;
+
+    TAILQ_HEAD(, intake) prereading; /* oldest first */
+    size_t preread_count;
+    size_t preread_bytes;
+    struct timer make_room;
 
     struct timer tick;
     bool load_changed;

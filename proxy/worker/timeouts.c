@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "io/tcp.h"
+#include "io/socket.h"
 #include "worker/flow.h"
 #include "worker/relay.h"
 
@@ -20,7 +20,7 @@ static struct limit progress_limit(const struct session *session)
 {
     const struct leg_state *client = &session->legs[CLIENT].state;
     const struct leg_state *backend = &session->legs[BACKEND].state;
-    const struct listener *listener = session->listener;
+    const struct listener *listener = session->claims.listener;
 
     if (client->broken || backend->broken)
         return (struct limit){MIN(listener->half_close_timeout, RESET_GRACE_MS),
@@ -37,7 +37,7 @@ static int64_t progress_deadline(const struct session *session)
 
 static int64_t inspection_period(const struct session *session)
 {
-    return session->listener->dead_peer_timeout / INSPECTIONS_PER_TIMEOUT;
+    return session->claims.listener->dead_peer_timeout / INSPECTIONS_PER_TIMEOUT;
 }
 
 static void schedule(struct session *session)
@@ -62,8 +62,9 @@ static void schedule(struct session *session)
 static bool inspect_leg(struct leg *leg)
 {
     struct session *session = leg->session;
-    int64_t longest_silence = session->listener->dead_peer_timeout - inspection_period(session);
-    struct tcp_condition condition = tcp_inspect(leg->socket.fd);
+    int64_t longest_silence =
+        session->claims.listener->dead_peer_timeout - inspection_period(session);
+    struct socket_condition condition = socket_inspect(leg->socket.fd);
 
     if (condition.closed)
         relay_check_error(leg);
@@ -83,7 +84,7 @@ static void inspect(struct session *session)
     state->had_backlog = false;
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
         if (!state->keepalive)
-            tcp_keep_alive(leg->socket.fd, session->listener->dead_peer_timeout);
+            socket_keep_alive(leg->socket.fd, session->claims.listener->dead_peer_timeout);
         if (worth_a_look && inspect_leg(leg))
             state->had_backlog = true;
     }
@@ -97,7 +98,7 @@ static void check_progress(struct session *session)
     int64_t now = session->worker->now;
 
     for (const struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
-        int64_t last_sent = now - tcp_inspect(leg->socket.fd).since_sent;
+        int64_t last_sent = now - socket_inspect(leg->socket.fd).since_sent;
 
         session->state.last_progress = MAX(session->state.last_progress, last_sent);
     }

@@ -8,6 +8,7 @@
 
 #include "base/thread.h"
 #include "worker/acceptor.h"
+#include "worker/preread.h"
 
 #define QUIET_TICK_MS 1000
 #define PIPE_KEPT_MS 1000
@@ -98,6 +99,7 @@ static struct worker *create(const struct launch *launch)
         .now = clock_now(),
         .pipes = {.limit = launch->shared->pipes_per_worker, .size = launch->shared->pipe_size},
         .resume_accepting = {.expire = acceptors_resume},
+        .make_room = {.expire = preread_make_room},
         .tick = {.expire = on_tick},
         .index = launch->index,
         .cpu = launch->cpu,
@@ -106,6 +108,7 @@ static struct worker *create(const struct launch *launch)
     };
     TAILQ_INIT(&worker->sessions);
     TAILQ_INIT(&worker->acceptors);
+    TAILQ_INIT(&worker->prereading);
     return worker;
 }
 

@@ -7,7 +7,7 @@
 #include "routing/snapshot.h"
 #include "steering/steering.h"
 
-/* What all the workers of a process have in common. Only `sessions` changes while they run. */
+/* What all the workers of a process have in common. Only `sessions` changes while they listen. */
 struct worker_shared {
     enum io_engine_kind engine;
     enum zero_copy zero_copy;
@@ -15,7 +15,11 @@ struct worker_shared {
     int64_t max_connections;
     int64_t pipes_per_worker;
     int pipe_size;
-    int receive_buffer; /* as for tcp_configure() */
+    int receive_buffer;    /* as for socket_configure() */
+    size_t preread_budget; /* bytes, for each worker */
+    uint64_t process_id;   /* random; the first half of every session id */
+    size_t worker_count;
+    struct worker *workers[CONFIG_MAX_WORKERS];
     /* Includes sessions on their way from one worker to another. */
     _Alignas(CACHE_LINE) _Atomic int64_t sessions;
 };
@@ -38,8 +42,6 @@ struct worker_status {
     int64_t closed[CLOSE_REASON_COUNT];
 };
 
-struct worker;
-
 /* Returns once the worker runs, or else a negative errno and the step that failed. */
 int worker_start(struct worker **worker, struct worker_shared *shared, unsigned index, int cpu,
                  const char **failed_step);
@@ -53,8 +55,9 @@ struct worker_status worker_status(const struct worker *worker);
 
 /* New sessions follow this snapshot from now on. The worker takes a reference of its own. */
 int worker_publish(struct worker *worker, struct snapshot *snapshot);
-/* On success the socket is the worker's. Publish a snapshot first. */
-int worker_listen(struct worker *worker, struct listener *listener, int fd);
+/* On success the socket is the worker's. Publish a snapshot to every worker first. */
+int worker_listen(struct worker *worker, struct listener *listener, const union address *address,
+                  int fd);
 /* Hands up to `count` of the worker's relaying sessions to `target`. */
 int worker_move(struct worker *worker, struct worker *target, int64_t count);
 

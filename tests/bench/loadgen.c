@@ -235,9 +235,12 @@ static void set_up(struct sockaddr_in backend)
             errx(1, "only %ld sessions reached the backend", (long)accepted);
 }
 
-/* Resets leave the proxy nothing to finish during the next round. */
-static void reset_all(void)
+/* Leaves the proxy nothing to finish, or to retry, during the next round. */
+static void wind_down(void)
 {
+    sessions = 0;
+    for (double end = now() + SET_UP_LIMIT_S; mode == CONNECT && clients > 0 && now() < end;)
+        run_turn();
     for (int fd = 0; fd < MAX_FDS; fd++)
         if (peers[fd].open)
             setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
@@ -261,8 +264,8 @@ int main(int argc, char **argv)
     run_for(strtod(argv[6], NULL) / 1000);
     double seconds = now() - start;
     not_busy = seconds_not_busy(cpu) - not_busy;
-    reset_all();
     printf("{\"work\": %ld, \"seconds\": %.4f, \"busy\": %.4f}\n", (long)work, seconds,
            seconds - not_busy);
+    wind_down();
     return 0;
 }

@@ -22,8 +22,8 @@ static struct server start_server(struct listener *listener)
     struct snapshot *snapshot = topology_build(config);
 
     if (listener) {
-        listener_release(snapshot->routings[0].listener);
-        snapshot->routings[0].listener = listener_retain(listener);
+        listener_release(snapshot->policies[0].listener);
+        snapshot->policies[0].listener = listener_retain(listener);
     }
     config_free(config);
     return (struct server){fd, snapshot};
@@ -42,7 +42,7 @@ TEST(session_outlives_the_snapshot_that_routed_it)
 {
     struct worker_shared shared = {.engine = IO_ENGINE_EPOLL, .max_connections = 10};
     struct server old = start_server(NULL);
-    struct listener *listener = old.snapshot->routings[0].listener;
+    struct listener *listener = old.snapshot->policies[0].listener;
     struct backend *old_backend = old.snapshot->pools[0]->members[0].backend;
     struct server new = start_server(listener);
     struct worker *worker;
@@ -53,7 +53,7 @@ TEST(session_outlives_the_snapshot_that_routed_it)
     assert_int_equal(fcntl(front_fd, F_SETFL, O_NONBLOCK), 0);
     assert_int_equal(worker_start(&worker, &shared, 0, THREAD_ANY_CPU, &step), 0);
     assert_int_equal(worker_publish(worker, old.snapshot), 0);
-    assert_int_equal(worker_listen(worker, listener, front_fd), 0);
+    assert_int_equal(worker_listen(worker, listener, &front, front_fd), 0);
     int first = open_client(&front);
     int first_served = accept(old.fd, NULL, NULL);
     assert_relays(first, first_served);

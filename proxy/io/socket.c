@@ -1,4 +1,4 @@
-#include "io/tcp.h"
+#include "io/socket.h"
 
 #include <errno.h>
 #include <linux/tcp.h>
@@ -17,7 +17,7 @@
 #define OPTION_RTO_MAX_MS 44 /* TCP_RTO_MAX_MS, from Linux 6.15 */
 #define LONGEST_KEEPALIVE_S 32767
 
-static int set_option(int fd, int level, int name, int value)
+int socket_set_option(int fd, int level, int name, int value)
 {
     return setsockopt(fd, level, name, &value, sizeof(value)) < 0 ? -errno : 0;
 }
@@ -29,77 +29,111 @@ static int reset_on_close(int fd, bool reset)
     return setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)) < 0 ? -errno : 0;
 }
 
-int tcp_configure(int fd, int receive_buffer)
+int socket_configure(int fd, int family, int receive_buffer)
 {
-    int error = set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (family == AF_UNIX)
+        return 0;
+    int error = socket_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 
     if (!error)
-        error = set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_LIMIT);
+        error = socket_set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_LIMIT);
     if (!error && receive_buffer > 0)
-        error = set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer);
+        error = socket_set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer);
     return error ? error : reset_on_close(fd, true);
 }
 
-void tcp_close(int fd, bool whole)
+void socket_close(int fd, bool whole)
 {
     if (whole)
         reset_on_close(fd, false);
     close(fd);
 }
 
-int tcp_open(const union address *address)
+int socket_open(const union address *address)
 {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     return fd < 0 ? -errno : fd;
 }
 
-int tcp_connect(int fd, const union address *address)
+int socket_bind_source(int fd, const struct peer *source, bool foreign)
+{
+    union address address = peer_to_address(source);
+    int error = socket_set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+
+    if (!error && foreign)
+        error = socket_set_option(fd, IPPROTO_IP, IP_TRANSPARENT, 1);
+    if (error)
+        return error;
+    address_set_port(&address, 0);
+    return bind(fd, &address.any, address_length(&address)) < 0 ? -errno : 0;
+}
+
+int socket_connect(int fd, const union address *address)
 {
     if (connect(fd, &address->any, address_length(address)) == 0 || errno == EINPROGRESS)
         return 0;
     return -errno;
 }
 
-bool tcp_error_is_shortage(int error)
+bool socket_error_is_shortage(int error)
 {
     return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS ||
            error == -EADDRNOTAVAIL;
 }
 
-ssize_t tcp_read(int fd, void *data, size_t capacity)
+/* getpeername() fails after a reset. SO_PEERNAME does not, but wants the exact length. */
+struct peer socket_remote(int fd, int family)
+{
+    union address address = {.un = {.sun_family = (sa_family_t)family}};
+    socklen_t length = address_length(&address);
+
+    if (family != AF_UNIX)
+        getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &address, &length);
+    return peer_from_address(&address);
+}
+
+struct peer socket_local(int fd)
+{
+    union address address = {.un = {.sun_family = AF_UNIX}};
+
+    getsockname(fd, &address.any, &(socklen_t){sizeof(address)});
+    return peer_from_address(&address);
+}
+
+ssize_t socket_read(int fd, void *data, size_t capacity)
 {
     ssize_t result = recv(fd, data, capacity, 0);
 
     return result < 0 ? -errno : result;
 }
 
-ssize_t tcp_write(int fd, const void *data, size_t length)
+ssize_t socket_write(int fd, const void *data, size_t length)
 {
     ssize_t result = send(fd, data, length, MSG_NOSIGNAL);
 
     return result < 0 ? -errno : result;
 }
 
-void tcp_send_fin(int fd)
+void socket_send_fin(int fd)
 {
     /* This fails only on a broken socket, and leaves its error for the next read. */
     shutdown(fd, SHUT_WR);
 }
 
-void tcp_end_input(int fd)
+void socket_end_input(int fd)
 {
     shutdown(fd, SHUT_RD);
 }
 
-bool tcp_has_input(int fd)
+bool socket_has_input(int fd)
 {
     int waiting;
 
     return ioctl(fd, FIONREAD, &waiting) == 0 && waiting > 0;
 }
 
-int tcp_take_error(int fd)
+int socket_take_error(int fd)
 {
     int error;
     socklen_t length = sizeof(error);
@@ -108,7 +142,7 @@ int tcp_take_error(int fd)
 }
 
 /* TCP_INQ reports an empty queue as one byte if, and only if, a FIN has arrived. */
-bool tcp_received_fin(int fd)
+bool socket_received_fin(int fd)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     char byte;
@@ -119,7 +153,7 @@ bool tcp_received_fin(int fd)
                              .msg_controllen = sizeof(control)};
     int queued = 0;
 
-    if (set_option(fd, IPPROTO_TCP, TCP_INQ, 1) < 0 || recvmsg(fd, &message, MSG_PEEK) < 0)
+    if (socket_set_option(fd, IPPROTO_TCP, TCP_INQ, 1) < 0 || recvmsg(fd, &message, MSG_PEEK) < 0)
         return false;
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (header && header->cmsg_type == TCP_CM_INQ)
@@ -128,31 +162,31 @@ bool tcp_received_fin(int fd)
 }
 
 /* Not TCP_USER_TIMEOUT: that also drops a live peer whose window stays shut. */
-void tcp_keep_alive(int fd, int64_t timeout_ms)
+void socket_keep_alive(int fd, int64_t timeout_ms)
 {
     int timeout = (int)MIN(timeout_ms / 1000, LONGEST_KEEPALIVE_S);
     int idle = MAX(timeout / 2, 1);
     int interval = MAX(timeout / 8, 1);
 
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     /* In this order, the idle time counts from the last packet and not from now. */
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, CLAMP((timeout - idle) / interval - 1, 1, 3));
+    socket_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+    socket_set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+    socket_set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, CLAMP((timeout - idle) / interval - 1, 1, 3));
     /* Keepalive rests while bytes are queued, and window probes back off to two minutes. */
-    set_option(fd, IPPROTO_TCP, OPTION_RTO_MAX_MS, MIN(interval, 120) * 1000);
+    socket_set_option(fd, IPPROTO_TCP, OPTION_RTO_MAX_MS, MIN(interval, 120) * 1000);
 }
 
-struct tcp_condition tcp_inspect(int fd)
+struct socket_condition socket_inspect(int fd)
 {
     struct tcp_info info = {0};
     socklen_t length = sizeof(info);
 
     if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) < 0 || info.tcpi_state == STATE_CLOSE)
-        return (struct tcp_condition){.closed = true, .since_sent = NEVER};
+        return (struct socket_condition){.closed = true, .since_sent = NEVER};
     int64_t since_heard = MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv);
     bool resending = info.tcpi_retransmits > 0;
-    return (struct tcp_condition){
+    return (struct socket_condition){
         .unsent = info.tcpi_notsent_bytes > 0,
         .unacknowledged = info.tcpi_unacked > 0,
         /* One open probe may simply be on its way. */

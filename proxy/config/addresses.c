@@ -1,0 +1,114 @@
+/* Finds addresses that two listeners want, and backends that are the listener itself. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/loader.h"
+
+/* A bind address that can be compared without the resolver. */
+struct bound {
+    const struct listener_config *listener;
+    const struct config_text *text;
+    union address address;
+    bool both_families;
+    struct bound *same_port;
+};
+
+struct bound_table {
+    struct bound *by_port[UINT16_MAX + 1];
+    size_t count;
+    struct bound entries[];
+};
+
+/* Whether a socket bound to `bound` gets what is sent to a local address of that port. */
+static bool covers(const struct bound *bound, const union address *address)
+{
+    return bound->both_families || address_equal(&bound->address, address) ||
+           (address_is_wildcard(&bound->address) &&
+            bound->address.any.sa_family == address->any.sa_family);
+}
+
+static void add_bind(struct bound_table *table, struct source *source,
+                     const struct listener_config *listener, const struct config_text *text)
+{
+    struct endpoint endpoint = config_endpoint(text);
+    struct bound *bound = &table->entries[table->count];
+
+    *bound = (struct bound){listener, text, .both_families = !endpoint.host[0],
+                            .same_port = table->by_port[endpoint.port]};
+    if (!bound->both_families && !endpoint_literal(&endpoint, &bound->address))
+        return;
+    for (const struct bound *other = bound->same_port; other; other = other->same_port) {
+        if (covers(other, &bound->address) || covers(bound, &other->address)) {
+            source_error(source, text->line,
+                         "listeners.%s.bind = \"%s\": listener %s already has it, as \"%s\"; "
+                         "use another port or address",
+                         listener->name.text, text->text, other->listener->name.text,
+                         other->text->text);
+            return;
+        }
+    }
+    table->by_port[endpoint.port] = bound;
+    table->count++;
+}
+
+static bool leads_to(const struct listener_config *listener, size_t pool)
+{
+    for (size_t index = 0; index < listener->routes.count; index++)
+        if (listener->routes.items[index].pool.index == pool)
+            return true;
+    return listener->pool.index == pool;
+}
+
+/* One connection to such a backend would go round until the descriptors ran out. */
+static void check_loop(const struct bound_table *table, struct source *source,
+                       const struct config *config, size_t pool, const struct config_text *backend)
+{
+    struct endpoint endpoint = config_endpoint(backend);
+    union address address;
+
+    if (!table->by_port[endpoint.port])
+        return;
+    if (strcmp(endpoint.host, "localhost") == 0)
+        snprintf(endpoint.host, sizeof(endpoint.host), "127.0.0.1");
+    if (!endpoint_literal(&endpoint, &address))
+        return;
+    bool local = address_is_loopback(&address) || address_is_wildcard(&address);
+    for (const struct bound *bound = table->by_port[endpoint.port]; bound; bound = bound->same_port)
+        if ((local ? covers(bound, &address) : address_equal(&bound->address, &address)) &&
+            leads_to(bound->listener, pool))
+            source_error(source, backend->line,
+                         "pool %s has backend \"%s\": that is listener %s, which would forward "
+                         "to itself; name the real server",
+                         config->all_pools.items[pool]->name.text, backend->text,
+                         bound->listener->name.text);
+}
+
+void load_check_addresses(struct loader *loader)
+{
+    const struct config *config = loader->config;
+    size_t bind_count = 0;
+
+    for (size_t index = 0; index < config->listeners.count; index++)
+        bind_count += config->listeners.items[index].binds.count;
+    struct bound_table *table = calloc(1, sizeof(*table) + bind_count * sizeof(struct bound));
+    if (!table) {
+        source_error(loader->source, 0, "out of memory");
+        return;
+    }
+    for (size_t index = 0; index < config->listeners.count; index++) {
+        const struct listener_config *listener = &config->listeners.items[index];
+
+        for (size_t bind = 0; bind < listener->binds.count; bind++)
+            if (listener->binds.items[bind].text)
+                add_bind(table, loader->source, listener, &listener->binds.items[bind]);
+    }
+    for (size_t index = 0; index < config->all_pools.count; index++) {
+        const struct pool_config *pool = config->all_pools.items[index];
+
+        for (size_t backend = 0; backend < pool->backends.count; backend++)
+            if (pool->backends.items[backend].address.text)
+                check_loop(table, loader->source, config, index,
+                           &pool->backends.items[backend].address);
+    }
+    free(table);
+}

@@ -1,0 +1,34 @@
+/* The steps from libconfig's tree to a checked struct config. Private to config/. Each reports
+ * every mistake it finds to the source, and leaves a setting that was wrong unset. */
+#pragma once
+
+#include <libconfig.h>
+
+#include "config/config.h"
+#include "config/source.h"
+
+struct loader {
+    struct config *config;
+    struct source *source;
+    const config_setting_t *root;
+    struct pool_config *pools_in_place; /* newest first */
+    bool out_of_memory;                 /* the config has holes that no mistake explains */
+};
+
+/* Zeroed memory that lives as long as the config. On failure it reports that, and returns NULL. */
+void *loader_allocate(struct loader *loader, size_t count, size_t size);
+char *loader_copy_text(struct loader *loader, const char *text);
+
+/* In this order. */
+void load_settings(struct loader *loader); /* fills the config by the schema */
+void load_pools(struct loader *loader); /* lists and checks them, and links what refers to them */
+void load_listeners(struct loader *loader);
+void load_check_addresses(struct loader *loader);
+
+/* For load_listeners(). */
+void load_routes(struct loader *loader, struct listener_config *listener);
+void load_rules(struct loader *loader, struct listener_config *listener);
+
+/* A pool in place with every setting at its default. */
+void load_default_pool(struct loader *loader, struct pool_reference *reference,
+                       const struct config_text *owner);

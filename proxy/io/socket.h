@@ -1,0 +1,57 @@
+/* The calls on a TCP or Unix stream socket that finish at once. Failures are negative errno values.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/peer.h"
+
+/* Readies a socket for relaying; a listener passes this on to what it accepts. From here on,
+ * closing it sends a reset unless socket_close() is told that the stream is whole, so not even a
+ * crash makes a cut stream look complete. `receive_buffer` is 0 to let the kernel tune it. */
+int socket_configure(int fd, int family, int receive_buffer);
+int socket_set_option(int fd, int level, int name, int value);
+void socket_close(int fd, bool whole);
+
+/* A non-blocking socket of the address's family. */
+int socket_open(const union address *address);
+/* Makes a connect come from that address, on a port that connect() picks: it then has to be unique
+ * only for the destination. A `foreign` address needs CAP_NET_RAW or CAP_NET_ADMIN. */
+int socket_bind_source(int fd, const struct peer *source, bool foreign);
+/* Starts connecting. The socket turns writable when that is over, with socket_take_error() set if
+ * it failed. */
+int socket_connect(int fd, const union address *address);
+/* Whether an error means that this host ran out of something, and says nothing about the peer. */
+bool socket_error_is_shortage(int error);
+
+/* The two ends of a connection on a socket of that family, also after a reset. */
+struct peer socket_remote(int fd, int family);
+struct peer socket_local(int fd);
+
+ssize_t socket_read(int fd, void *data, size_t capacity);
+ssize_t socket_write(int fd, const void *data, size_t length);
+void socket_send_fin(int fd);
+/* Makes reads return 0 once the bytes already received are gone, and wakes a waiting one. */
+void socket_end_input(int fd);
+bool socket_has_input(int fd);
+/* The pending error, or 0. The kernel reports an error once, to whichever call comes first. */
+int socket_take_error(int fd);
+/* For a TCP socket whose reads return 0: true if the peer sent a FIN, false if the connection broke
+ * and another call took the error. */
+bool socket_received_fin(int fd);
+
+/* Has the kernel probe a silent peer often enough to tell within `timeout_ms` that it is gone. */
+void socket_keep_alive(int fd, int64_t timeout_ms);
+
+struct socket_condition {
+    bool closed;         /* the kernel will neither send nor receive again */
+    bool unsent;         /* bytes wait for the peer's window */
+    bool unacknowledged; /* bytes are on their way */
+    bool unanswered;     /* the peer has ignored a retransmission or a probe */
+    int64_t since_sent;  /* milliseconds since bytes last left; NEVER while they are being resent */
+    int64_t since_heard; /* milliseconds since anything came from the peer */
+};
+
+/* A Unix socket, which has nothing under way, always shows as closed. */
+struct socket_condition socket_inspect(int fd);

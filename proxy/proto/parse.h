@@ -1,0 +1,10 @@
+/* What the parsers of a connection's first bytes share. They do no I/O and no allocation, and are
+ * given all the bytes so far on each call. More input changes no answer but PARSE_NEED_MORE. */
+#pragma once
+
+enum parse_result {
+    PARSE_DONE,
+    PARSE_NEED_MORE,
+    PARSE_FOREIGN, /* it is another protocol */
+    PARSE_INVALID,
+};

@@ -1,0 +1,156 @@
+#include "worker/intake.h"
+
+#include <stdlib.h>
+
+#include "io/intercept.h"
+#include "io/socket.h"
+#include "worker/announce.h"
+#include "worker/dial.h"
+#include "worker/preread.h"
+
+static int client_fd(const struct intake *intake)
+{
+    return intake->session->legs[CLIENT].socket.fd;
+}
+
+const struct peer *intake_client(struct intake *intake)
+{
+    if (intake->client.kind == PEER_ANY)
+        intake->client = socket_remote(client_fd(intake), intake->family);
+    return &intake->client;
+}
+
+const struct peer *intake_server(struct intake *intake)
+{
+    if (intake->server.kind == PEER_ANY)
+        intake->server = socket_local(client_fd(intake));
+    return &intake->server;
+}
+
+static bool refuse(struct session *session, enum close_reason reason)
+{
+    session_end(session, reason);
+    return false;
+}
+
+/* It comes from the kernel alone: a PROXY header must not choose where we connect. */
+static bool find_original_destination(struct intake *intake, uint16_t listening_port)
+{
+    enum original_destination mode = intake->policy->original_destination;
+    struct peer *destination = &intake->original_destination;
+
+    if (mode == DESTINATION_OFF)
+        return true;
+    bool found = mode == DESTINATION_REDIRECT
+                     ? intercept_by_redirect(client_fd(intake), destination)
+                     : intercept_by_tproxy(client_fd(intake), listening_port, destination);
+    intake->server = *destination;
+    return found || refuse(intake->session, CLOSE_NOT_REDIRECTED);
+}
+
+void intake_start(struct session *session, const struct entrance *entrance)
+{
+    const struct policy *policy = entrance->policy;
+    struct intake *intake = malloc(sizeof(*intake));
+
+    if (!intake) {
+        session_end(session, CLOSE_OUT_OF_RESOURCES);
+        return;
+    }
+    *intake = (struct intake){.session = session,
+                              .snapshot = snapshot_retain(session->worker->snapshot),
+                              .policy = policy,
+                              .family = entrance->family};
+    session->intake = intake;
+    if (!find_original_destination(intake, entrance->port))
+        return;
+    enum peer_trust trust =
+        policy_trust(policy, policy->needs_client ? intake_client(intake) : &intake->client);
+    if (trust == PEER_REFUSED)
+        session_end(session, CLOSE_UNTRUSTED_PEER);
+    else if (trust == PEER_DIRECT && !intake_admit(session))
+        return;
+    else if (trust == PEER_SENDS_HEADER || policy->routes.need_hello)
+        preread_start(session, trust == PEER_SENDS_HEADER);
+    else
+        intake_route(session, NULL, CLOSE_NO_ROUTE);
+}
+
+bool intake_admit(struct session *session)
+{
+    static const enum close_reason reasons[] = {[CLIENT_AT_CAP] = CLOSE_CLIENT_LIMIT,
+                                                [CLIENT_TOO_FAST] = CLOSE_CLIENT_RATE,
+                                                [CLIENT_NO_MEMORY] = CLOSE_OUT_OF_RESOURCES};
+    const struct intake *intake = session->intake;
+    struct client_table *clients = session->claims.listener->clients;
+
+    if (!policy_allows(intake->policy, &intake->client))
+        return refuse(session, CLOSE_DENIED);
+    if (!clients || intake->client.kind == PEER_UNIX)
+        return true;
+    enum client_verdict verdict =
+        clients_admit(clients, &intake->client, session->worker->now, &session->claims.client);
+    return verdict == CLIENT_ADMITTED || refuse(session, reasons[verdict]);
+}
+
+/* Only now, so that clients who stall in preread take no place from others. */
+static bool take_listener_place(struct session *session)
+{
+    struct listener *listener = session->claims.listener;
+
+    if (listener->max_connections == NEVER)
+        return true;
+    session->claims.has_listener_place =
+        count_take_place(&listener->admitted, listener->max_connections);
+    return session->claims.has_listener_place || refuse(session, CLOSE_LISTENER_FULL);
+}
+
+static bool aim_at_original_destination(struct intake *intake)
+{
+    union address address = peer_to_address(&intake->original_destination);
+    char name[ADDRESS_TEXT_SIZE];
+
+    intake->dial.destination = backend_create(address_format(&address, name), &address, BACKEND_UP);
+    if (!intake->dial.destination)
+        return refuse(intake->session, CLOSE_OUT_OF_RESOURCES);
+    intake->dial.destination->source_turn = intake->session->state.serial;
+    return true;
+}
+
+void intake_route(struct session *session, const struct client_hello *hello,
+                  enum close_reason if_unrouted)
+{
+    struct intake *intake = session->intake;
+    const struct policy *policy = intake->policy;
+    const struct route *route = routes_find(&policy->routes, &intake->client, hello);
+    struct leg *client = &session->legs[CLIENT];
+
+    preread_leave(session);
+    intake->dial.pool = route ? route->pool : policy->pool;
+    if (!intake->dial.pool) {
+        session_end(session, route ? CLOSE_ROUTE_REFUSED : if_unrouted);
+        return;
+    }
+    if (!take_listener_place(session) ||
+        (!route && policy->original_destination != DESTINATION_OFF &&
+         !aim_at_original_destination(intake)))
+        return;
+    client->state.bytes_read = client->flow.held.length;
+    counter_add(&session->worker->counters.bytes[PATH_COPY], client->state.bytes_read);
+    if (announce_client(session, hello ? hello->name : ""))
+        dial_start(session);
+}
+
+void intake_finish(struct session *session)
+{
+    struct intake *intake = session->intake;
+
+    if (!intake)
+        return;
+    if (intake->dial.destination)
+        backend_release(intake->dial.destination);
+    bytes_clear(&intake->tlvs);
+    snapshot_release(intake->snapshot);
+    free(intake);
+    session->intake = NULL;
+}

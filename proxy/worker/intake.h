@@ -1,0 +1,49 @@
+/* A session before it relays: who the client is, whether it may come in, and where it goes. */
+#pragma once
+
+#include "worker/session.h"
+
+struct preread {
+    bool is_listed;
+    bool expects_header; /* or else a ClientHello */
+    size_t needed;       /* parsing again is pointless with fewer bytes */
+    size_t charged;      /* to the worker's `preread_bytes` */
+    int64_t began;
+    TAILQ_ENTRY(intake) link;
+};
+
+struct dial {
+    struct pool *pool;
+    struct backend *destination; /* of an intercepted connection, in place of the pool's */
+    struct tried tried;
+    int retries_left;
+    int error;          /* of the attempt being abandoned */
+    int64_t give_up_at; /* for waiting on a backend or a resource */
+};
+
+struct intake {
+    struct session *session;
+    struct snapshot *snapshot; /* held, for `policy` and the pool */
+    const struct policy *policy;
+    int family;
+    /* Each is of kind PEER_ANY until something needs it. */
+    struct peer client;
+    struct peer server; /* what the client connected to */
+    struct peer original_destination;
+    struct bytes tlvs; /* of the incoming PROXY header */
+    struct preread preread;
+    struct dial dial;
+};
+
+/* Takes a new session up to its dial. Like the two below, it may end the session instead. */
+void intake_start(struct session *session, const struct entrance *entrance);
+/* Applies the access rules and per-client limits, once the real client is known. */
+bool intake_admit(struct session *session);
+/* `hello` is NULL if the client sent none. */
+void intake_route(struct session *session, const struct client_hello *hello,
+                  enum close_reason if_unrouted);
+/* Frees it, if the session still has it. */
+void intake_finish(struct session *session);
+
+const struct peer *intake_client(struct intake *intake);
+const struct peer *intake_server(struct intake *intake);
