@@ -24,10 +24,12 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 TEST_SOURCES := $(wildcard tests/*/*.c)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 LOADGEN_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/bench/*.c))
+FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_FLAGS ?= -seed=1 -runs=200000
 C_FILES := $(wildcard proxy/*.c proxy/*/*.[ch] bpf/*.[ch] tests/*/*.[ch])
 SKELETON := $(BUILD)/bpf/steer.skel.h
 
-.PHONY: all programs deps run test bench lint format install clean
+.PHONY: all programs deps run test fuzz bench lint format install clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -40,6 +42,12 @@ $(BUILD)/millrace: $(BUILD)/proxy/main.o $(OBJECTS)
 
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o $(OBJECTS)
 	$(LINK) $(shell $(PKG_CONFIG) --libs cmocka)
+
+$(BUILD)/tests/unit/test_first_bytes: $(BUILD)/tests/fuzz/properties.o
+
+$(BUILD)/fuzz/%: tests/fuzz/%.c $(wildcard tests/fuzz/properties.* proxy/proto/* proxy/base/peer.* proxy/base/address.*)
+	@mkdir -p $(@D)
+	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -fsanitize=fuzzer -o $@ $(filter %.c,$^)
 
 $(BUILD)/loadgen: $(LOADGEN_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
@@ -74,7 +82,14 @@ test:
 	$(MAKE) --no-print-directory -s -j$(JOBS) programs
 	$(MAKE) --no-print-directory -s -j$(JOBS) programs BUILD=$(BUILD)/sanitized CFLAGS="$(SANITIZERS)"
 	set -e; for unit in $(UNIT_TESTS:$(BUILD)/%=$(BUILD)/sanitized/%); do $$unit; done
+	$(MAKE) --no-print-directory -s fuzz
 	$(PYTHON) -m pytest tests/e2e --build $(BUILD) $(PYTEST_FLAGS)
+
+fuzz: $(FUZZERS)
+	set -e; for fuzzer in $^; do \
+		mkdir -p $$fuzzer.corpus; $(PYTHON) tests/e2e/wire.py $$fuzzer.corpus; \
+		$$fuzzer -verbosity=0 -print_final_stats=1 -artifact_prefix=$$fuzzer- $(FUZZ_FLAGS) $$fuzzer.corpus; \
+	done
 
 bench:
 	@$(MAKE) --no-print-directory deps FOR="build run peers"

@@ -160,9 +160,9 @@ bool admin_server_open(struct admin_server *server, struct instance *instance)
                  "writable folder; set admin_socket to get one");
         return true;
     }
-    const char *problem = is_default || admin_address(&server->address, setting)
-                              ? start_listening(server)
-                              : "give the path of a file, of 107 bytes at most";
+    if (!is_default)
+        address_from_path(&server->address, setting);
+    const char *problem = start_listening(server);
     if (problem && is_default)
         log_warn("running without an admin socket: %s: %s", address_file(&server->address),
                  problem);

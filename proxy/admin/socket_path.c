@@ -9,22 +9,17 @@
 
 #define TIMEOUT_S 5
 
-bool admin_address(union address *address, const char *path)
-{
-    return address_from_path(address, path) && address_file(address);
-}
-
 bool admin_default_address(union address *address, unsigned rank)
 {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
     char path[PATH_MAX];
 
     if (rank == 0)
-        return admin_address(address, "/run/millrace/admin.sock");
-    if (rank > 1 || !runtime || !*runtime)
+        return address_from_path(address, "/run/millrace/admin.sock");
+    if (rank > 1 || !runtime || *runtime != '/')
         return false;
     snprintf(path, sizeof(path), "%s/millrace.sock", runtime);
-    return admin_address(address, path);
+    return address_from_path(address, path);
 }
 
 int admin_connect(const union address *address)

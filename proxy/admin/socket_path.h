@@ -3,8 +3,6 @@
 
 #include "base/address.h"
 
-/* False if the path is too long, or names an abstract socket, which anyone could use. */
-bool admin_address(union address *address, const char *path);
 /* The default places, best first. False if there is none of that rank. */
 bool admin_default_address(union address *address, unsigned rank);
 

@@ -39,7 +39,8 @@ static const char *check_host(const char *host, bool bracketed)
     if (!consists_of(host, NAME_CHARACTERS))
         return "a host name has only letters, digits, dots, dashes and underscores";
     /* The resolver would read 010.0.0.1 as octal, and 10.1 as 10.0.0.1. */
-    if (*host && consists_of(host, DIGITS ".") && inet_pton(AF_INET, host, &ignored) != 1)
+    if (*host && (consists_of(host, DIGITS ".") || inet_aton(host, &ignored)) &&
+        inet_pton(AF_INET, host, &ignored) != 1)
         return "an IPv4 address is four numbers from 0 to 255, without leading zeros";
     return NULL;
 }

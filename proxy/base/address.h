@@ -8,6 +8,7 @@
 
 #define ADDRESS_TEXT_SIZE 120
 #define HOST_SIZE 254
+#define FIRST_UNPRIVILEGED_PORT 1024
 
 /* An address as a user writes it. The host is a name, an IP address, or empty for "all"; for a Unix
  * socket it is the path, or @ and an abstract name. */

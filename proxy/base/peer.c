@@ -63,7 +63,7 @@ static uint8_t mask_of_byte(const struct prefix *prefix, size_t index)
 {
     size_t bits = prefix->length > 8 * index ? prefix->length - 8 * index : 0;
 
-    return bits >= 8 ? 0xff : (uint8_t)(0xff00 >> bits);
+    return (uint8_t)(0xff00U >> (bits < 8 ? bits : 8));
 }
 
 bool prefix_contains(const struct prefix *prefix, const struct peer *peer)

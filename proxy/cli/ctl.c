@@ -13,7 +13,7 @@
 static int connect_to_path(const char *path)
 {
     union address address;
-    int fd = admin_address(&address, path) ? admin_connect(&address) : -ENAMETOOLONG;
+    int fd = address_from_path(&address, path) ? admin_connect(&address) : -ENAMETOOLONG;
 
     if (fd < 0)
         text_complain("cannot reach the admin socket %s: %s%s", path, strerror(-fd),

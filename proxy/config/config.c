@@ -40,6 +40,17 @@ char *loader_copy_text(struct loader *loader, const char *text)
 
 static void check_top_level(struct loader *loader)
 {
+    struct config_text *admin = &loader->config->admin_socket;
+    union address address;
+
+    if (!admin->text || strcasecmp(admin->text, "off") == 0)
+        admin->text = "off";
+    else if (strcasecmp(admin->text, "auto") == 0)
+        admin->text = "auto";
+    else if (!address_from_path(&address, admin->text) || !address_file(&address))
+        source_error(loader->source, admin->line,
+                     "admin_socket = \"%s\": give the path of a file, of 107 bytes at most",
+                     admin->text);
     if (loader->config->engine == ENGINE_EPOLL && loader->config->zero_copy == ZERO_COPY_SEND_ZC)
         source_error(
             loader->source,
@@ -48,7 +59,7 @@ static void check_top_level(struct loader *loader)
 }
 
 static void (*const steps[])(struct loader *loader) = {
-    load_settings, check_top_level, load_pools, load_listeners, load_check_addresses,
+    load_settings, check_top_level, load_pools, load_listeners, load_check_binds,
 };
 
 static struct config *build(const config_t *tree, struct source *source,

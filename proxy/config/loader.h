@@ -23,7 +23,7 @@ char *loader_copy_text(struct loader *loader, const char *text);
 void load_settings(struct loader *loader); /* fills the config by the schema */
 void load_pools(struct loader *loader); /* lists and checks them, and links what refers to them */
 void load_listeners(struct loader *loader);
-void load_check_addresses(struct loader *loader);
+void load_check_binds(struct loader *loader);
 
 /* For load_listeners(). */
 void load_routes(struct loader *loader, struct listener_config *listener);

@@ -112,6 +112,11 @@ static void read_value(struct reader *reader, const struct setting *setting,
         return;
     }
     const char *written = text_of(node, number);
+    if (setting->type == SETTING_TEXT && config_setting_type(node) == CONFIG_TYPE_BOOL) {
+        complain(reader, node, " = %s: write a text in double quotes%s", written,
+                 setting->may_be_off ? ", or \"off\"" : "");
+        return;
+    }
     char *text = value_expand(written, problem);
     if (text)
         store_value(reader, setting, node, setting->type == SETTING_TEXT ? text : trim(text),

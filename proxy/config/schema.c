@@ -187,7 +187,7 @@ static const struct setting top_settings[] = {
      .min = 1, .max = BILLION, .may_be_auto = true,
      .help = "Sessions at which accepting pauses; `auto` follows descriptor and memory limits"},
     {"user", SETTING_TEXT, AT(config, user), .help = "The user to run as, by name or number"},
-    {"admin_socket", SETTING_TEXT, AT(config, admin_socket), .fallback = "auto",
+    {"admin_socket", SETTING_TEXT, AT(config, admin_socket), .fallback = "auto", .may_be_off = true,
      .help = "The path of the socket for `millrace ctl`, or `off`"},
     {"log_level", SETTING_CHOICE, AT(config, log_level), .fallback = "info",
      .words = log_level_names, .help = "`debug` adds a line for each session that ends"},

@@ -15,7 +15,10 @@
 #define MAX_FILES 1000
 #define MAX_INCLUDE_DEPTH 10
 #define MAX_NESTING 32
-#define MAX_GROUP_SIZE 20000 /* libconfig takes quadratic time over a group */
+/* libconfig compares each name with all before it in its group. */
+#define MAX_GROUP_SIZE 20000
+#define MAX_COMPARISONS                                                                            \
+    (MAX_GROUP_SIZE * MAX_GROUP_SIZE * 11LL / 10) /* two such groups and the rest */
 #define INCLUDE "@include"
 
 struct joiner {
@@ -26,6 +29,7 @@ struct joiner {
     unsigned file_count;
     unsigned nesting;
     unsigned group_sizes[MAX_NESTING + 1];
+    long long comparisons;
     bool comma_held;
     unsigned line_breaks_held;
 };
@@ -179,8 +183,11 @@ static bool copy_punctuation(struct joiner *joiner, struct file *file)
         joiner->group_sizes[++joiner->nesting] = 0;
     if (mark == '}' && joiner->nesting > 0)
         joiner->nesting--;
-    if ((mark == '=' || mark == ':') && ++joiner->group_sizes[joiner->nesting] > MAX_GROUP_SIZE)
-        return fail(joiner, "this group has more than 20000 members, which is the limit");
+    if (mark == '=' || mark == ':')
+        joiner->comparisons += ++joiner->group_sizes[joiner->nesting];
+    if (joiner->group_sizes[joiner->nesting] > MAX_GROUP_SIZE ||
+        joiner->comparisons > MAX_COMPARISONS)
+        return fail(joiner, "too many names: the limit is two groups of 20000 members");
     /* Arrays become lists, which may also hold groups and mixed types. */
     if (mark == '[' || mark == ']')
         mark = mark == '[' ? '(' : ')';

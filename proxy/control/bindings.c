@@ -55,6 +55,7 @@ static int add_address(struct binder *binder, const union address *address, bool
     }
     binding->listener = binder->listener;
     binding->address = *address;
+    binding->both_families = both_families;
     binding->owns_file = address_file(address);
     binding->socket_count = count;
     STAILQ_INSERT_TAIL(binder->bindings, binding, link);

@@ -11,6 +11,7 @@
 struct binding {
     struct listener *listener; /* kept alive by the snapshot */
     union address address;
+    bool both_families;
     bool owns_file;
     STAILQ_ENTRY(binding) link;
     size_t socket_count;

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "control/choices.h"
+#include "control/loops.h"
 #include "control/privileges.h"
 #include "control/shutdown.h"
 #include "control/topology.h"
@@ -55,7 +56,7 @@ static bool bind_listeners(struct instance *instance)
         if (!bindings_add(&instance->bindings, instance->snapshot->policies[index].listener,
                           &instance->config->listeners.items[index], &instance->sizing))
             return false;
-    return true;
+    return loops_absent(&instance->bindings, instance->snapshot);
 }
 
 static bool start_log(void)

@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "io/socket.h"
 
-#define FIRST_UNPRIVILEGED_PORT 1024
 #define CAPABILITY(number) (UINT64_C(1) << (number))
 #define TRANSPARENCY (CAPABILITY(CAP_NET_RAW) | CAPABILITY(CAP_NET_ADMIN)) /* either will do */
 

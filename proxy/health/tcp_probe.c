@@ -19,7 +19,7 @@ static void cancel(struct probe *probe)
 
 static void report(struct probe *probe, int error)
 {
-    if (!error)
+    if (!error || socket_error_is_reset(error))
         probe->finish(probe, PROBE_PASSED, NULL);
     else
         probe->finish(probe, socket_error_is_shortage(error) ? PROBE_NOT_RUN : PROBE_FAILED,
@@ -29,12 +29,13 @@ static void report(struct probe *probe, int error)
 /* The socket is asked even after a timeout, which may only mean that this thread was late. */
 static void on_ready(int fd, short events, void *argument)
 {
+    struct probe *probe = argument;
     bool over = poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) > 0;
-    int error = over ? socket_take_error(fd) : -ETIMEDOUT;
+    int error = over ? socket_finish_connect(fd, &probe->address, true) : -ETIMEDOUT;
 
     (void)events;
-    cancel(argument);
-    report(argument, error);
+    cancel(probe);
+    report(probe, error);
 }
 
 static int await_connect(struct probe *probe, int fd)

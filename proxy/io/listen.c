@@ -1,6 +1,7 @@
 #include "io/listen.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,7 +12,7 @@ static bool set_flag(int fd, int level, int name, bool value)
     return socket_set_option(fd, level, name, value) == 0;
 }
 
-/* The first socket binds before it agrees to share. Otherwise a second instance would join the
+/* The first socket listens before it agrees to share. Otherwise a second instance would join the
  * first one's group unnoticed and take half of its clients. */
 static int listen_on_port(int fd, const struct listen_options *options, bool first)
 {
@@ -23,8 +24,8 @@ static int listen_on_port(int fd, const struct listen_options *options, bool fir
                      (!options->free_bind || set_flag(fd, IPPROTO_IP, IP_FREEBIND, true)) &&
                      (!options->transparent || set_flag(fd, IPPROTO_IP, IP_TRANSPARENT, true)) &&
                      bind(fd, &address->any, address_length(address)) == 0 &&
-                     set_flag(fd, SOL_SOCKET, SO_REUSEPORT, true) &&
-                     listen(fd, LISTEN_BACKLOG) == 0;
+                     listen(fd, LISTEN_BACKLOG) == 0 &&
+                     set_flag(fd, SOL_SOCKET, SO_REUSEPORT, true);
 
     return listening ? 0 : -errno;
 }
@@ -68,28 +69,40 @@ static int listen_on_path(int fd, const struct listen_options *options)
     return error;
 }
 
-int listen_open_group(const struct listen_options *options, int *fds, size_t count)
+static int open_one(const struct listen_options *options, bool first)
 {
     int family = options->address.any.sa_family;
-    size_t opened = 0;
-    int error = 0;
+    int fd = socket_open(&options->address);
 
-    while (opened < count && !error) {
-        int fd = socket_open(&options->address);
+    if (fd < 0)
+        return fd;
+    int error = socket_configure(fd, family, options->receive_buffer);
+    if (!error)
+        error =
+            family == AF_UNIX ? listen_on_path(fd, options) : listen_on_port(fd, options, first);
+    if (error)
+        close(fd);
+    return error ? error : fd;
+}
+
+int listen_open_group(const struct listen_options *options, int *fds, size_t count)
+{
+    for (size_t opened = 0; opened < count; opened++) {
+        int fd = open_one(options, opened == 0);
 
         if (fd < 0) {
-            error = fd;
-            break;
+            while (opened > 0)
+                close(fds[--opened]);
+            return fd;
         }
-        fds[opened++] = fd;
-        error = socket_configure(fd, family, options->receive_buffer);
-        if (!error)
-            error = family == AF_UNIX ? listen_on_path(fd, options)
-                                      : listen_on_port(fd, options, opened == 1);
+        fds[opened] = fd;
     }
-    while (error && opened > 0)
-        close(fds[--opened]);
-    return error;
+    /* The group, which steering attaches to, comes about only when a second socket joins. */
+    int second =
+        count == 1 && options->address.any.sa_family != AF_UNIX ? open_one(options, false) : -1;
+    if (second >= 0)
+        close(second);
+    return 0;
 }
 
 int listen_accept(int fd)
@@ -97,4 +110,13 @@ int listen_accept(int fd)
     int connection = accept4(fd, NULL, NULL, LISTEN_ACCEPT_FLAGS);
 
     return connection < 0 ? -errno : connection;
+}
+
+int listen_queue_length(int fd)
+{
+    struct tcp_info info;
+
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) < 0)
+        return LISTEN_BACKLOG;
+    return (int)info.tcpi_unacked; /* on a listener, that is what the field holds */
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/tcp.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -69,11 +68,46 @@ int socket_bind_source(int fd, const struct peer *source, bool foreign)
     return bind(fd, &address.any, address_length(&address)) < 0 ? -errno : 0;
 }
 
+/* A datagram socket needs no free port to find out. It sends nothing. */
+static bool has_route(const union address *address)
+{
+    int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return true;
+    bool routed = connect(fd, &address->any, address_length(address)) == 0 || errno == EAGAIN;
+    close(fd);
+    return routed;
+}
+
 int socket_connect(int fd, const union address *address)
 {
     if (connect(fd, &address->any, address_length(address)) == 0 || errno == EINPROGRESS)
         return 0;
-    return -errno;
+    int error = -errno;
+    /* The same error stands for running out of ports, and for having no address of that family. */
+    return error == -EADDRNOTAVAIL && !has_route(address) ? -ENETUNREACH : error;
+}
+
+/* If nothing listens on a local port, the kernel may give that very port to a socket that connects
+ * to it, which then reaches itself. */
+int socket_finish_connect(int fd, const union address *address, bool may_have_failed)
+{
+    int error = may_have_failed ? socket_take_error(fd) : 0;
+
+    if (error || address_port(address) < FIRST_UNPRIVILEGED_PORT)
+        return error;
+    struct peer local = socket_local(fd);
+    struct peer remote = peer_from_address(address);
+    if (local.port != remote.port || !(peer_equal(&local, &remote) || address_is_wildcard(address)))
+        return 0;
+    reset_on_close(fd, true); /* TIME_WAIT would keep the port from its server */
+    return -ECONNREFUSED;
+}
+
+bool socket_error_is_reset(int error)
+{
+    return error == -ECONNRESET || error == -EPIPE;
 }
 
 bool socket_error_is_shortage(int error)
@@ -124,13 +158,6 @@ void socket_send_fin(int fd)
 void socket_end_input(int fd)
 {
     shutdown(fd, SHUT_RD);
-}
-
-bool socket_has_input(int fd)
-{
-    int waiting;
-
-    return ioctl(fd, FIONREAD, &waiting) == 0 && waiting > 0;
 }
 
 int socket_take_error(int fd)

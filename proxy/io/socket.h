@@ -19,9 +19,11 @@ int socket_open(const union address *address);
 /* Makes a connect come from that address, on a port that connect() picks: it then has to be unique
  * only for the destination. A `foreign` address needs CAP_NET_RAW or CAP_NET_ADMIN. */
 int socket_bind_source(int fd, const struct peer *source, bool foreign);
-/* Starts connecting. The socket turns writable when that is over, with socket_take_error() set if
- * it failed. */
+/* Starts connecting. When the socket turns writable, socket_finish_connect() gives the result. */
 int socket_connect(int fd, const union address *address);
+int socket_finish_connect(int fd, const union address *address, bool may_have_failed);
+/* Whether that result is of a connection that was made, and that the peer has reset since. */
+bool socket_error_is_reset(int error);
 /* Whether an error means that this host ran out of something, and says nothing about the peer. */
 bool socket_error_is_shortage(int error);
 
@@ -34,7 +36,6 @@ ssize_t socket_write(int fd, const void *data, size_t length);
 void socket_send_fin(int fd);
 /* Makes reads return 0 once the bytes already received are gone, and wakes a waiting one. */
 void socket_end_input(int fd);
-bool socket_has_input(int fd);
 /* The pending error, or 0. The kernel reports an error once, to whichever call comes first. */
 int socket_take_error(int fd);
 /* For a TCP socket whose reads return 0: true if the peer sent a FIN, false if the connection broke

@@ -7,6 +7,10 @@
  * A ring poll always wakes for POLLRDHUP, so on a half-closed socket a single-shot wait for
  * anything else would spin. There it is multishot, which reports only changes, and is cancelled
  * when the awaited event comes.
+ *
+ * A multishot receive runs once for each wake-up, so when bytes and a reset come together it can
+ * deliver the bytes and then wait for ever. A sentinel poll therefore stands beside it, and turns
+ * the socket back to single-shot receives as soon as its peer has ended in any way.
  */
 #include <errno.h>
 #include <poll.h>
@@ -17,10 +21,11 @@
 #include "io/ring_buffers.h"
 
 /* The low bits of user_data say what the rest points to. Cancellations carry 0. */
-enum tag { TAG_NONE, TAG_INPUT, TAG_OUTPUT, TAG_ZERO_COPY, TAG_MASK = 3 };
+enum tag { TAG_NONE, TAG_INPUT, TAG_OUTPUT, TAG_SENTINEL, TAG_ZERO_COPY, TAG_MASK = 7 };
 
-/* Bits of a socket's `engine_state`. */
-enum { HALF_CLOSED = 1, KERNEL_COPIES = 2 };
+/* A socket's `engine_state`: a count of its first receives, and flags. Short sessions stay with
+ * single-shot receives, and so save the sentinel. */
+enum { FIRST_RECEIVES = 3, HALF_CLOSED = 4, KERNEL_COPIES = 8, HAS_SENTINEL = 16 };
 
 #define FAILURE_EVENTS (POLLERR | POLLHUP)
 
@@ -48,13 +53,31 @@ static unsigned awaited_events(enum io_request request)
     return FAILURE_EVENTS | (request == IO_WRITABLE ? POLLOUT : 0);
 }
 
-static void prepare_receive(struct uring_engine *engine, struct io_uring_sqe *entry, int fd)
+static bool choose_multishot(struct uring_engine *engine, struct io_socket *socket)
+{
+    if (!engine->ring.limits_multishot || socket->engine_state & HALF_CLOSED)
+        return false;
+    if ((socket->engine_state & FIRST_RECEIVES) < FIRST_RECEIVES) {
+        socket->engine_state++;
+        return false;
+    }
+    if (!(socket->engine_state & HAS_SENTINEL)) {
+        struct io_uring_sqe *entry = ring_next_entry(&engine->ring);
+
+        io_uring_prep_poll_add(entry, socket->fd, FAILURE_EVENTS | POLLRDHUP);
+        io_uring_sqe_set_data64(entry, tagged(socket, TAG_SENTINEL));
+        socket->engine_state |= HAS_SENTINEL;
+    }
+    return true;
+}
+
+static void prepare_receive(struct io_uring_sqe *entry, int fd, bool multishot)
 {
     io_uring_prep_recv(entry, fd, NULL, 0, 0);
     entry->flags = IOSQE_BUFFER_SELECT;
     entry->buf_group = RECEIVE_GROUP;
     entry->ioprio = IORING_RECVSEND_POLL_FIRST; /* or an empty pool fails even an idle socket */
-    if (engine->ring.limits_multishot)
+    if (multishot)
         ring_limit_multishot(entry, IO_RECEIVE_SIZE);
 }
 
@@ -78,13 +101,14 @@ static uint64_t prepare_send(struct io_uring_sqe *entry, struct io_socket *socke
 static void start_request(struct io *io, struct io_socket *socket, enum io_request request)
 {
     struct uring_engine *engine = engine_of(io);
+    bool multishot = request == IO_RECEIVE && choose_multishot(engine, socket);
     struct io_uring_sqe *entry = ring_next_entry(&engine->ring);
     uint64_t user_data = tagged(socket, request == IO_WRITABLE ? TAG_OUTPUT : TAG_INPUT);
 
     if (request == IO_SEND)
         user_data = prepare_send(entry, socket);
     else if (request == IO_RECEIVE)
-        prepare_receive(engine, entry, socket->fd);
+        prepare_receive(entry, socket->fd, multishot);
     else if (request == IO_ACCEPT_MANY)
         io_uring_prep_multishot_accept(entry, socket->fd, NULL, NULL, LISTEN_ACCEPT_FLAGS);
     else if (request == IO_ACCEPT_ONE)
@@ -109,7 +133,8 @@ static void cancel(struct uring_engine *engine, uint64_t user_data)
 
 static void finish_stop_if_idle(struct uring_engine *engine, struct io_socket *socket)
 {
-    if (!socket->stopping || socket->input != IO_IDLE || socket->output != IO_IDLE)
+    if (!socket->stopping || socket->input != IO_IDLE || socket->output != IO_IDLE ||
+        socket->engine_state & HAS_SENTINEL)
         return;
     zero_copy_pool_forget(&engine->zero_copy, socket);
     io_defer(&engine->io, socket);
@@ -121,6 +146,8 @@ static void stop_socket(struct io *io, struct io_socket *socket)
 
     if (socket->input != IO_IDLE)
         cancel(engine, tagged(socket, TAG_INPUT));
+    if (socket->engine_state & HAS_SENTINEL)
+        cancel(engine, tagged(socket, TAG_SENTINEL));
     if (socket->output == IO_WRITABLE)
         cancel(engine, tagged(socket, TAG_OUTPUT));
     finish_stop_if_idle(engine, socket);
@@ -182,13 +209,24 @@ static void complete_input(struct uring_engine *engine, struct io_socket *socket
     }
     if (!(completion->flags & IORING_CQE_F_MORE))
         socket->input = IO_IDLE;
-    else if (socket->stopping) /* a cancellation misses a multishot that is between two runs */
+    else if (socket->stopping ||
+             socket->engine_state & HALF_CLOSED) /* it was between two runs when cancelled */
         cancel(engine, completion->user_data);
 
     if (request == IO_RECEIVE)
         complete_receive(engine, socket, completion);
     else if (completion->res != -ECANCELED || !socket->stopping)
         socket->handlers->accepted(socket, completion->res);
+}
+
+static void complete_sentinel(struct uring_engine *engine, struct io_socket *socket)
+{
+    socket->engine_state &= ~(uint32_t)HAS_SENTINEL;
+    if (socket->stopping)
+        return;
+    socket->engine_state |= HALF_CLOSED;
+    if (socket->input == IO_RECEIVE)
+        cancel(engine, tagged(socket, TAG_INPUT));
 }
 
 static void complete_send(struct io_socket *socket, int result)
@@ -226,6 +264,8 @@ static void complete(struct uring_engine *engine, const struct io_uring_cqe *com
     }
     if (tag == TAG_INPUT)
         complete_input(engine, socket, completion);
+    else if (tag == TAG_SENTINEL)
+        complete_sentinel(engine, socket);
     else if (socket->output == IO_SEND)
         complete_send(socket, completion->res);
     else

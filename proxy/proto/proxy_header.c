@@ -223,7 +223,7 @@ size_t proxy_header_begin_v2(uint8_t *buffer, const struct peer *client, const s
     }
     buffer[V2_COMMAND_AT] = COMMAND_PROXY;
     buffer[V2_PROTOCOL_AT] =
-        (kind == PEER_IPV4 ? FAMILY_INET : FAMILY_INET6) << 4 | TRANSPORT_STREAM;
+        (uint8_t)((kind == PEER_IPV4 ? FAMILY_INET : FAMILY_INET6) << 4 | TRANSPORT_STREAM);
     uint8_t *end = put_ip(put_ip(buffer + V2_FIXED_SIZE, kind, client), kind, server);
     return (size_t)(put_16(put_16(end, client->port), server->port) - buffer);
 }

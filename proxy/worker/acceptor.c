@@ -23,6 +23,7 @@ struct acceptor {
     struct entrance entrance; /* its policy is NULL if the snapshot has none */
     struct bytes parked;      /* descriptors, oldest first */
     bool closing;
+    int owed; /* while closing: connections that were queued by then, and still are */
     struct message arrival;
     TAILQ_ENTRY(acceptor) link;
 };
@@ -92,11 +93,37 @@ static enum io_request choose_request(const struct acceptor *acceptor)
     return places > LISTEN_BACKLOG ? IO_ACCEPT_MANY : IO_ACCEPT_ONE;
 }
 
-static void free_if_unparked(struct acceptor *acceptor)
+static bool is_passing(int error)
+{
+    return error == -ECONNABORTED || error == -EINTR;
+}
+
+/* Closing a listener resets its queue, so empty that first. False while some of what it owes has to
+ * wait for places or descriptors. */
+static bool empty_queue(struct acceptor *acceptor)
+{
+    for (; acceptor->owed > -LISTEN_BACKLOG && acceptor->parked.length == 0; acceptor->owed--) {
+        int result = listen_accept(acceptor->socket.fd);
+
+        if (result >= 0)
+            take_connection(acceptor, result);
+        else if (result == -EAGAIN)
+            return true;
+        else if (!is_passing(result))
+            break;
+    }
+    return acceptor->owed <= 0 || acceptor->worker->drain.overdue;
+}
+
+static void wind_up(struct acceptor *acceptor)
 {
     struct worker *worker = acceptor->worker;
 
-    if (acceptor->parked.length > 0) {
+    if (acceptor->socket.fd >= 0 && empty_queue(acceptor)) {
+        close(acceptor->socket.fd);
+        acceptor->socket.fd = -1;
+    }
+    if (acceptor->socket.fd >= 0 || acceptor->parked.length > 0) {
         resume_later(worker);
         return;
     }
@@ -116,7 +143,7 @@ static void advance(struct acceptor *acceptor)
         return;
     admit_parked(acceptor);
     if (acceptor->closing) {
-        free_if_unparked(acceptor);
+        wind_up(acceptor);
         return;
     }
     enum io_request request = choose_request(acceptor);
@@ -126,11 +153,6 @@ static void advance(struct acceptor *acceptor)
         resume_later(worker);
     else if (socket->input == IO_IDLE)
         io_request(worker->io, socket, request);
-}
-
-static bool is_passing(int error)
-{
-    return error == -ECONNABORTED || error == -EINTR;
 }
 
 static void on_accepted(struct io_socket *socket, int result)
@@ -144,27 +166,12 @@ static void on_accepted(struct io_socket *socket, int result)
     advance(acceptor);
 }
 
-/* Closing a listener resets its queue, so empty that first. */
-static void close_socket(struct acceptor *acceptor)
-{
-    for (int attempt = 0; attempt <= LISTEN_BACKLOG; attempt++) {
-        int result = listen_accept(acceptor->socket.fd);
-
-        if (result >= 0)
-            take_connection(acceptor, result);
-        else if (!is_passing(result))
-            break;
-    }
-    close(acceptor->socket.fd);
-    acceptor->socket.fd = -1;
-}
-
 static void on_stopped(struct io_socket *socket)
 {
     struct acceptor *acceptor = CONTAINER_OF(socket, struct acceptor, socket);
 
     if (acceptor->closing)
-        close_socket(acceptor);
+        acceptor->owed = listen_queue_length(socket->fd);
     advance(acceptor);
 }
 

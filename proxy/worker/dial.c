@@ -153,10 +153,11 @@ static void on_connect_over(struct io_socket *socket, bool may_have_failed)
 {
     struct leg *leg = CONTAINER_OF(socket, struct leg, socket);
     struct session *session = leg->session;
-    int error = may_have_failed ? socket_take_error(socket->fd) : 0;
+    int error =
+        socket_finish_connect(socket->fd, &session->claims.backend->address, may_have_failed);
 
-    /* A backend that answered and reset before we looked has said something to pass on. */
-    if (error && !socket_has_input(socket->fd)) {
+    /* A backend that reset before we looked was reached all the same, and may have spoken. */
+    if (error && !socket_error_is_reset(error)) {
         abandon_attempt(session, error);
         return;
     }

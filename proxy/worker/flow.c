@@ -126,8 +126,7 @@ static size_t write_now(struct leg *source, const char *data, size_t length)
 
 static void flush_pipe(struct leg *source)
 {
-    struct session *session = source->session;
-    struct worker *worker = session->worker;
+    struct worker *worker = source->session->worker;
     struct pipe *pipe = source->flow.pipe;
     size_t offered = pipe->length;
 
@@ -135,8 +134,6 @@ static void flush_pipe(struct leg *source)
         give_back_pipe(source);
     else if (!pipes_has_spare(&worker->pipes)) /* the last one is for flows that never wait */
         flow_spill(source);
-    else if (session->phase == PHASE_RELAYING)
-        timers_hasten(&worker->timers, &session->timer, pipe->last_used + PIPE_HOLD_MS);
 }
 
 static void flush(struct leg *source)
@@ -151,10 +148,18 @@ static void flush(struct leg *source)
     bytes_consume(held, held->length - left);
 }
 
+static void await_room(struct leg *source)
+{
+    struct worker *worker = source->session->worker;
+
+    io_request(worker->io, &leg_other(source)->socket, IO_WRITABLE);
+    timers_hasten(&worker->timers, &source->session->timer, worker->now + STALL_MS);
+}
+
 void flow_advance(struct leg *source)
 {
     struct session *session = source->session;
-    struct io_socket *sink = &leg_other(source)->socket;
+    const struct io_socket *sink = &leg_other(source)->socket;
 
     if (session->phase != PHASE_RELAYING || sink->output != IO_IDLE)
         return;
@@ -163,7 +168,7 @@ void flow_advance(struct leg *source)
     if (session->phase != PHASE_RELAYING)
         return;
     if (source->flow.backed_up)
-        io_request(session->worker->io, sink, IO_WRITABLE);
+        await_room(source);
     else if (source->state.stream != STREAM_OPEN)
         relay_settle(session);
     else if (source->socket.input == IO_IDLE)

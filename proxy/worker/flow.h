@@ -3,8 +3,8 @@
 
 #include "worker/session.h"
 
-/* How long bytes may sit in a pipe before timeouts.c has them spilled. */
-#define PIPE_HOLD_MS 250
+/* When timeouts.c first looks at a backed-up flow, and how long bytes may sit in a pipe. */
+#define STALL_MS 250
 
 extern const struct io_handlers flow_handlers;
 

@@ -43,7 +43,7 @@ void relay_start(struct session *session)
 
 static enum close_reason reason_for_error(enum side side, int error)
 {
-    if (error == -ECONNRESET || error == -EPIPE || error == -ENOTCONN)
+    if (socket_error_is_reset(error) || error == -ENOTCONN)
         return side == CLIENT ? CLOSE_CLIENT_RESET : CLOSE_BACKEND_RESET;
     return side == CLIENT ? CLOSE_CLIENT_VANISHED : CLOSE_BACKEND_VANISHED;
 }

@@ -9,6 +9,7 @@
 /* How long a reset waits behind bytes that the other peer does not read. */
 #define RESET_GRACE_MS 30000
 #define SLOWEST_DELIVERY_POLL_MS 250
+#define STALLED_POLL_MS 1000
 #define INSPECTIONS_PER_TIMEOUT 4
 
 struct limit {
@@ -48,8 +49,8 @@ static void schedule(struct session *session)
     if (session->phase != PHASE_RELAYING)
         return;
     for (const struct leg *leg = session->legs; leg < session->legs + 2; leg++)
-        if (leg->flow.pipe)
-            next = MIN(next, leg->flow.pipe->last_used + PIPE_HOLD_MS);
+        if (leg->flow.backed_up)
+            next = MIN(next, worker->now + (leg->flow.pipe ? STALL_MS : STALLED_POLL_MS));
     if (session->flushing_since) {
         int64_t waited = worker->now - session->flushing_since;
 
@@ -106,14 +107,23 @@ static void check_progress(struct session *session)
         session_end(session, progress_limit(session).reason);
 }
 
+/* Nothing reads the socket of a backed-up flow, so nothing else would notice its reset. */
+static void tend_stalled(struct leg *leg)
+{
+    if (leg->flow.pipe && leg->session->worker->now >= leg->flow.pipe->last_used + STALL_MS)
+        flow_spill(leg);
+    if (socket_inspect(leg->socket.fd).closed)
+        relay_check_error(leg);
+}
+
 static void on_timer(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
     int64_t now = session->worker->now;
 
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++)
-        if (leg->flow.pipe && now >= leg->flow.pipe->last_used + PIPE_HOLD_MS)
-            flow_spill(leg);
+        if (leg->flow.backed_up)
+            tend_stalled(leg);
     if (now >= session->state.inspect_at)
         inspect(session);
     if (now >= progress_deadline(session))

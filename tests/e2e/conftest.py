@@ -85,12 +85,11 @@ def rings():
 @pytest.fixture
 def private_network():
     """Moves the test, and so what it starts, into a network namespace of its own."""
-    new_network = 0x40000000
     with open("/proc/thread-self/ns/net") as original:
-        if harness.libc.unshare(new_network) != 0:
+        if harness.libc.unshare(harness.NEW_NETWORK) != 0:
             pytest.skip("needs root, for a network namespace")
         try:
             subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
             yield
         finally:
-            assert harness.libc.setns(original.fileno(), new_network) == 0
+            assert harness.libc.setns(original.fileno(), harness.NEW_NETWORK) == 0

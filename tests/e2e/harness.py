@@ -2,6 +2,7 @@
 import concurrent.futures
 import contextlib
 import ctypes
+import errno
 import fcntl
 import json
 import os
@@ -19,6 +20,8 @@ import time
 import pytest
 
 PATIENCE = 20
+ROOT = pathlib.Path(__file__).parents[2]
+NEW_NETWORK = 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -43,6 +46,11 @@ def port_sequence():
 
 
 free_port = port_sequence().__next__
+
+
+def output_of(*command, **keywords):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, timeout=120,
+                          **keywords).stdout
 
 
 def payload(size, seed=0):
@@ -118,6 +126,12 @@ def require_root():
         pytest.skip("needs root")
 
 
+def set_ephemeral_ports(first, last):
+    """Only within the `private_network` fixture."""
+    assert os.readlink("/proc/thread-self/ns/net") != os.readlink(f"/proc/{os.getppid()}/ns/net")
+    pathlib.Path("/proc/sys/net/ipv4/ip_local_port_range").write_text(f"{first} {last}")
+
+
 def denying(**errors):
     """A command prefix under which each named syscall fails with that errno."""
     script = pathlib.Path(__file__).with_name("deny.py")
@@ -139,28 +153,40 @@ def frozen(thread):
 
 
 class Backend:
-    def __init__(self, host="127.0.0.1", port=None, backlog=4096):
-        self.port = port or free_port()
-        self.address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.listener = socket.create_server((host, self.port), family=family, backlog=backlog)
+    def __init__(self, host="127.0.0.1", port=None, backlog=4096, path=None):
+        if path:
+            self.address = f"unix:{path}"
+            place, family = str(path).replace("@", "\0"), socket.AF_UNIX
+        else:
+            self.port = port or free_port()
+            self.address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+            place, family = (host, self.port), socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.listener = socket.create_server(place, family=family, backlog=backlog)
         self.listener.settimeout(PATIENCE)
 
     def accept(self):
         peer = self.listener.accept()[0]
         peer.settimeout(PATIENCE)
-        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if peer.family != socket.AF_UNIX:
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return peer
 
-    def greet(self, text):
-        """From now on, sends each connection the text and closes it."""
-        def serve():
+    def serve(self, handle):
+        def loop():
             self.listener.settimeout(None)
             while True:
                 with self.listener.accept()[0] as peer, contextlib.suppress(OSError):
-                    peer.sendall(text)
-        in_background(serve)
+                    handle(peer)
+        in_background(loop)
         return self
+
+    def greet(self, text):
+        """From now on, sends each connection the text and closes it."""
+        return self.serve(lambda peer: peer.sendall(text))
+
+    def answer(self, text):
+        """The same, once the client has finished."""
+        return self.serve(lambda peer: read_to_end(peer) and peer.sendall(text.encode()))
 
     def close(self):
         with contextlib.suppress(OSError):
@@ -308,7 +334,7 @@ class Lab:
         return proxy
 
     def config(self, backends, listener="", pool="", bind="127.0.0.1:{port}", body=None, port=None,
-               **top):
+               has_pool=True, **top):
         """Writes a config. Returns its path, its admin socket and its port."""
         port = port or free_port()
         admin_path = self.folder / f"admin-{len(self.proxies)}.sock"
@@ -316,23 +342,32 @@ class Lab:
         text = "".join(f"{name} = {json.dumps(value)};\n" for name, value in top.items())
         items = ", ".join(item if "{" in item else f'"{item}"'
                           for item in [getattr(each, "address", each) for each in backends])
+        listener += 'pool = "main";' * has_pool
         text += body or f"""
-            listeners = {{ main = {{ bind = "{bind.format(port=port)}"; pool = "main";
-                                     {listener} }}; }};
+            listeners = {{ main = {{ bind = ["{bind}"]; {listener} }}; }};
             pools = {{ main = {{ backends = ({items}); {pool} }}; }};"""
+        text = text.replace("{port}", str(port))
         return self.write(f"config-{len(self.proxies)}.conf", text), admin_path, port
 
     def start(self, backends, prefix=(), **settings):
         path, admin_path, port = self.config(backends, **settings)
         return self.launch(["-c", path], admin_path, port, prefix)
 
-    def connect(self, port, host="127.0.0.1", receive_buffer=None):
+    def connect(self, port, host="127.0.0.1", receive_buffer=None, source=None):
         client = self.keep(socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET))
+        if source:
+            client.bind((source, 0))
         if receive_buffer:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.settimeout(PATIENCE)
         client.connect((host, port))
+        return client
+
+    def connect_unix(self, path):
+        client = self.keep(socket.socket(socket.AF_UNIX))
+        client.settimeout(PATIENCE)
+        client.connect(str(path).replace("@", "\0"))
         return client
 
     def fetch(self, port, host="127.0.0.1"):
@@ -342,6 +377,18 @@ class Lab:
                 return read_to_end(client)
         except ConnectionResetError:
             return b"", "reset"
+
+    def ask(self, port, data, source=None):
+        """What an answering backend says to that, or "reset"."""
+        try:
+            with self.connect(port, source=source) as client:
+                send_and_finish(client, data)
+                answer, ending = read_to_end(client)
+        except OSError as error:
+            if error.errno not in [errno.ECONNRESET, errno.EPIPE, errno.ENOTCONN]:
+                raise
+            return "reset"
+        return answer.decode() if ending == "fin" else ending
 
     def session(self, proxy, backend, **keywords):
         """Both outer ends of a new session."""

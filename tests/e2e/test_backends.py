@@ -3,11 +3,12 @@ import collections
 import errno
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
 
-from harness import denying, eventually, free_port, read_to_end, round_trip
+from harness import denying, eventually, free_port, read_to_end, reset, round_trip, set_ephemeral_ports
 
 pytestmark = pytest.mark.every_engine
 
@@ -122,6 +123,34 @@ def test_shutdown_while_dialling(lab):
     proxy.signal(signal.SIGTERM)
     assert read_to_end(client) == (b"", "reset")
     assert proxy.wait() == 0
+
+
+def test_backend_that_accepts_and_resets_is_not_retried(lab):
+    backend = lab.backend()
+    proxy = lab.start([backend])
+    for _ in range(100):
+        client = lab.connect(proxy.port)
+        reset(backend.accept())
+        assert read_to_end(client) == (b"", "reset")
+    assert proxy.endings() == {"backend_reset": 100}
+
+
+def test_dead_backend_on_an_ephemeral_port_is_not_connected_to_itself(private_network, lab):
+    set_ephemeral_ports(40000, 40001)
+    front = lab.folder / "front.sock"
+    lab.start(["127.0.0.1:40000", "127.0.0.1:40001"], bind=f"unix:{front}", pool="retries = 1;")
+    for _ in range(5):
+        assert read_to_end(lab.connect_unix(front))[0] == b""
+    assert lab.proxies[0].endings() == {"connect_failed": 5}
+
+    proxy = lab.start(["127.0.0.1:40000", "127.0.0.1:40001"], pool='check = { interval = "1h"; };')
+    eventually(lambda: states(proxy) == ["down", "down"])
+
+
+def test_backend_of_a_family_that_this_host_lacks_is_down(private_network, lab):
+    subprocess.run(["ip", "address", "delete", "::1/128", "dev", "lo"], check=True)
+    proxy = lab.start(["[::1]:1234"], pool="check = {};")
+    eventually(lambda: states(proxy) == ["down"])
 
 
 def states(proxy):

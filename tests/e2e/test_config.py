@@ -1,11 +1,11 @@
 """Config files as people write them, through `millrace check`."""
 import os
-import pathlib
 import re
 
 import pytest
 
-ROOT = pathlib.Path(__file__).parents[2]
+from harness import ROOT
+
 LISTENERS = 'listeners = { web = { bind = ":8080"; pool = "web"; }; };\n'
 POOLS = 'pools = { web = { backends = ["127.0.0.1:81", "127.0.0.1:82"]; }; };\n'
 CLEAN = "workers = 2;\n" + LISTENERS + POOLS
@@ -87,6 +87,8 @@ def test_environment(lab):
     ('engine = "epoll"; zero_copy = "send_zc";', ["zero_copy", "epoll"]),
     ("max_conections = 5;", ["max_conections", "did you mean max_connections?"]),
     ("zzz = 5;", ["zzz: unknown setting", "workers, engine"]),
+    ("admin_socket = false;", ["admin_socket", '"off"']),
+    (f'admin_socket = "{"x" * 108}";', ["admin_socket", "107 bytes"]),
     ('user = "${MILLRACE_UNSET}";', ["user", "MILLRACE_UNSET is not set"]),
     ('user = "${oops";', ["user", "${NAME}"]),
     ('engine = "\\x1b[2J";', ["\\x1b[2J"]),
@@ -111,7 +113,7 @@ def test_all_mistakes_are_reported_at_once(lab):
       pools = {
         web = { backends = ["db", ":80",
                             { address = "010.0.0.1:80"; weight = 0; },
-                            "localhost:90"
+                            "0x7f.1:90"
         ]; };
         none = { backends = []; check = true; };
       };""")
@@ -125,7 +127,7 @@ def test_all_mistakes_are_reported_at_once(lab):
         (9, 'pools.web.backends[1] = ":80": the host is missing'),
         (10, "without leading zeros"),
         (10, "pools.web.backends[2].weight"),
-        (11, "forward to itself"),
+        (11, "four numbers"),
         (13, "pools.none.backends is empty"),
         (13, "pools.none.check"),
     ]
@@ -134,8 +136,77 @@ def test_all_mistakes_are_reported_at_once(lab):
     assert len(found) == len(expected)
 
 
+def test_defaults_and_pools_in_place_equal_what_they_stand_for(lab):
+    assert printed(lab, """
+        listeners = {
+          a = { bind = ":1"; pool = { backends = "a:1"; check = { port = 9; }; retries = 5; }; };
+          b = { bind = ":2"; deny = "off"; idle_timeout = "2m"; };
+          c = { bind = ":3"; pool = "c"; };
+        };
+        pools = { c = { backends = "c:1"; check = "off"; send_proxy = "off"; }; };
+        defaults = {
+          listener = { deny = "10.0.0.0/8"; idle_timeout = "1m"; pool = { backends = "d:1"; }; };
+          pool = { retries = 1; check = { interval = "5s"; }; send_proxy = "v2"; forward_tlvs = 1; };
+        };""") == printed(lab, """
+        listeners = {
+          a = { bind = ":1"; deny = "10.0.0.0/8"; idle_timeout = "1m";
+                pool = { backends = "a:1"; check = { interval = "5s"; port = 9; }; retries = 5;
+                         send_proxy = "v2"; forward_tlvs = [1]; }; };
+          b = { bind = ":2"; idle_timeout = "2m";
+                pool = { backends = "d:1"; check = { interval = "5s"; }; retries = 1;
+                         send_proxy = "v2"; forward_tlvs = [1]; }; };
+          c = { bind = ":3"; pool = "c"; deny = "10.0.0.0/8"; idle_timeout = "1m"; };
+        };
+        pools = { c = { backends = "c:1"; retries = 1; }; };""")
+
+
+def test_mistake_in_defaults_is_reported_once(lab):
+    [error] = errors(lab, CLEAN + "defaults = { pool = { retries = -1; }; };")
+    assert error.startswith("a.conf:4: defaults.pool.retries")
+
+
+@pytest.mark.parametrize("settings, expected", [
+    ('routes = ({ sni = "A.test."; pool = "web"; }, { sni = ["b", "a.test"]; refuse = true; });',
+     'routes[1] cannot be told apart from a.routes[0] for "a.test"'),
+    ('routes = ({ from = "10.0.0.1"; pool = "web"; }, { from = "10.0.0.1/32"; pool = "web"; });',
+     "cannot be told apart"),
+    ('routes = { sni = "a"; };', "either a pool or refuse"),
+    ('routes = { pool = "web"; refuse = true; };', "either a pool or refuse"),
+    ('routes = { pool = "wb"; };', "did you mean web?"),
+    ('routes = { sni = "a*.test"; pool = "web"; };', "*.example.com"),
+    ('routes = { sni = ".test"; pool = "web"; };', "*.example.com"),
+    ('routes = { sni = "a.test:443"; pool = "web"; };', "without scheme or port"),
+    ('routes = { pool = "web"; sni = [' + '"a",' * 1001 + "]; from = [" + '"::1",' * 1000 + "]; };",
+     "1000000 combinations"),
+    ("", "listeners.a.pool is missing"),
+    ("pool = {};", "pool a.pool: backends is missing"),
+    ('pool = "web"; allow = [];', "allow is empty"),
+    ('pool = "web"; deny = "10.0.0.1/8";', "a host inside a network"),
+    ('pool = "web"; deny_file = "missing";', "cannot read missing"),
+    ('pool = "web"; socket_mode = "rw";', "octal"),
+    ('pool = "web"; socket_mode = 0668;', "octal"),
+    ('pool = "web"; original_destination = "redirect";', "a pool with backends"),
+    ('pool = { backends = "a:1"; forward_tlvs = 234; };', 'needs send_proxy = "v2"'),
+    ('pool = { backends = "a:1"; send_proxy = "v2"; forward_tlvs = 3; };', "checksum"),
+    ('pool = { backends = "a:1"; source = ["client", "::1"]; };', "either"),
+    ('pool = { backends = "a:1"; source = "10.0.0.1:80"; };', "without a port"),
+    ('pool = { backends = "10.0.0.1:1"; source = "::1"; };', "family"),
+    ('pool = { backends = "unix:a.sock"; };', "unix:/absolute/path"),
+], ids=lambda value: value[:40])
+def test_mistake_in_a_listener(lab, settings, expected):
+    [error] = errors(lab, POOLS + f'listeners = {{ a = {{ bind = ":1"; {settings} }}; }};')
+    assert error.startswith("a.conf:2: ") and expected in error
+
+
+def test_mistakes_in_a_file_of_prefixes(lab):
+    lab.write("bad.txt", "# one\r\n10.0.0.0/8\r\n10.0.0.300 and more\r\n\r\n::1/64\x1b")
+    found = errors(lab, CLEAN.replace("bind", 'deny_file = "bad.txt"; bind'))
+    assert [error.split(": ")[:2] for error in found] == [
+        ["bad.txt:3", '"10.0.0.300"'], ["bad.txt:5", '"::1/64\\x1b"']]
+
+
 def test_empty_and_cut_off_files(lab):
-    assert [error.split()[1] for error in errors(lab, "")] == ["listeners", "pools"]
+    assert [error.split()[1] for error in errors(lab, "")] == ["listeners"]
     assert "ends too early" in errors(lab, CLEAN.rstrip("}; \n") + "\n")[0]
     assert "UTF-8" in errors(lab, CLEAN.encode("utf-16"))[0]
 
@@ -162,6 +233,8 @@ def test_size_limits(lab):
     lab.write("big.conf", "#" * (9 << 20))
     assert "16 MiB" in errors(lab, CLEAN + '@include "big.conf"\n' * 2)[0]
     assert "20000 members" in errors(lab, "".join(f"a{n} = 1;" for n in range(500000)))[0]
+    group = "{" + "".join(f"a{n} = 1;" for n in range(19999)) + "}"
+    assert "20000 members" in errors(lab, "x = (" + ",".join([group] * 60) + ");")[0]
 
 
 def test_unreadable_file(lab):
@@ -173,13 +246,18 @@ def test_unreadable_file(lab):
 def test_examples_load(lab):
     examples = [path.read_text() for path in ROOT.glob("config/*.conf")]
     examples += re.findall(r"```libconfig\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    examples += [example for page in ROOT.glob("docs/*.md") for example in
+                 re.findall(r"```libconfig\n(.*?)```", page.read_text(), re.DOTALL)]
+    lab.write("blocked.txt", (ROOT / "config/blocked.txt").read_text())
     assert len(examples) >= 3
     for example in examples:
-        printed(lab, example)
+        text = printed(lab, example)
+        assert printed(lab, text) == text
 
 
 def test_every_setting_is_documented(lab):
-    text = printed(lab, CLEAN.replace("backends", "check = {}; backends").replace("web", "WEB"))
+    text = printed(lab, CLEAN.replace("backends", "check = {}; backends").replace("web", "WEB")
+                   .replace("bind", "per_client = {}; routes = { refuse = true; }; bind"))
     manual = (ROOT / "docs/configuration.md").read_text()
     names = set(re.findall(r"^[ #]*([a-z_]+)(?: =|:)", text, re.MULTILINE))
-    assert names == set(re.findall(r"^\| `([a-z_]+)` \|", manual, re.MULTILINE))
+    assert names | {"defaults"} == set(re.findall(r"^\| `([a-z_]+)` \|", manual, re.MULTILINE))

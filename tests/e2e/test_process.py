@@ -6,6 +6,7 @@ import pwd
 import resource
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
@@ -39,9 +40,9 @@ def test_drain_serves_open_sessions_and_exits_when_idle(lab, number):
 
 @pytest.mark.every_engine
 def test_drain_serves_connections_that_were_only_queued(lab):
-    proxy = lab.start([lab.backend().greet(b"served")], max_connections=2)
+    proxy = lab.start([lab.backend().greet(b"served")], prefix=["prlimit", "--nofile=64"])
     with frozen(proxy.per_worker("thread")[0]):
-        clients = [lab.connect(proxy.port) for _ in range(20)]
+        clients = [lab.connect(proxy.port) for _ in range(200)]
         proxy.signal(signal.SIGTERM)
         eventually(lambda: proxy.status()["state"] == "draining")
     for client in clients:
@@ -99,6 +100,15 @@ def test_second_instance_is_refused_and_takes_nothing(lab, workers):
         assert result.returncode == 1 and "another millrace" in result.stderr
     round_trip(client, server)
     round_trip(*lab.session(proxy, lab.main_backend))
+
+
+@pytest.mark.parametrize("bind, backend", [
+    ("localhost:{}", "localhost:{}"), (":{}", "10.9.9.9:{}"), ("127.0.0.1:{}", "0.0.0.0:{}"),
+    ("0.0.0.0:{}", "127.0.0.9:{}"), ("unix:@{}", "unix:@{}")])
+def test_listener_as_its_own_backend_is_refused(private_network, lab, bind, backend):
+    subprocess.run(["ip", "address", "add", "10.9.9.9/32", "dev", "lo"], check=True)
+    result = lab.run("-l", bind.format(8000), "-b", backend.format(8000))
+    assert result.returncode == 1 and "forward to itself" in result.stderr
 
 
 def test_backend_name_that_does_not_resolve(private_network, lab):

@@ -13,16 +13,11 @@ import threading
 
 import pytest
 
-from harness import PATIENCE, eventually, free_port, in_background, payload, read_exactly
+from harness import (PATIENCE, ROOT, eventually, free_port, in_background, output_of, payload,
+                     read_exactly)
 
-ROOT = pathlib.Path(__file__).parents[2]
 # PostgreSQL refuses to run as root.
 UNPRIVILEGED = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
-
-
-def output_of(*command, **keywords):
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, timeout=120,
-                          **keywords).stdout
 
 
 def curl(*arguments):

@@ -135,19 +135,42 @@ def stopped(proxy):
         proxy.signal(signal.SIGCONT)
 
 
+def warm_up(client, server):
+    """Long enough for the ring engine to turn to multishot receives."""
+    for _ in range(5):
+        round_trip(client, server)
+
+
 def test_bytes_and_reset_found_together(lab):
-    proxy, client, server = lab.relay()
-    round_trip(client, server)
-    with stopped(proxy):
-        server.sendall(b"last words")
-        reset(server)
-    assert read_to_end(client) == (b"last words", "reset")
+    """Whatever request is waiting by then, or is about to be made."""
+    backend = lab.backend()
+    proxy = lab.start([backend])
+    for earlier in [[], [1], [1] * 3, [1] * 5, [1] * 3 + [2000] * 2, [5000], [5000] + [1] * 3]:
+        for size in [1, 1000]:
+            client, server = lab.session(proxy, backend)
+            for each in earlier:
+                server.sendall(bytes(each))
+                read_exactly(client, each)
+            with stopped(proxy):
+                server.sendall(bytes(size))
+                server.send(b"!", socket.MSG_OOB)  # a read stops here, and another must follow
+                server.sendall(b"last words")
+                reset(server)
+            assert read_to_end(client) == (bytes(size) + b"last words", "reset")
+
+
+def test_backend_that_speaks_and_resets_at_once(lab):
+    proxy = lab.start([lab.backend().serve(lambda peer: peer.sendall(b"go away") or reset(peer))])
+    for _ in range(100):
+        answer = lab.fetch(proxy.port)
+        assert answer in [(b"go away", "reset"), (b"", "reset")]  # the latter before connect() ends
+    assert sum(proxy.bytes_by_path().values()) == 700
 
 
 def test_reset_taken_by_a_write_is_not_mistaken_for_a_fin(lab):
     proxy, client, server = lab.relay()
-    for _ in range(10):
-        round_trip(client, server)
+    for turn in range(10):
+        (warm_up if turn % 2 else round_trip)(client, server)
         with stopped(proxy):
             client.sendall(bytes(40000))
             server.sendall(b"cut sho")
@@ -208,6 +231,7 @@ def test_server_speaks_first_and_small_writes_are_not_delayed(lab):
 @pytest.mark.parametrize("size", [3, 40000])
 def test_urgent_byte_is_left_out_and_stalls_nothing(lab, size):
     proxy, client, server = lab.relay()
+    warm_up(client, server)
     before, after = payload(size, 1), payload(size, 2)
     client.sendall(before)
     client.send(b"!", socket.MSG_OOB)
@@ -225,7 +249,7 @@ def test_urgent_byte_is_left_out_and_stalls_nothing(lab, size):
 
 def test_urgent_byte_before_a_reset(lab):
     proxy, client, server = lab.relay()
-    round_trip(client, server)
+    warm_up(client, server)
     with stopped(proxy):
         client.send(b"!", socket.MSG_OOB)
         client.sendall(b"tail")

@@ -64,6 +64,14 @@ def test_reset_does_not_wait_for_ever_behind_a_stalled_reader(lab):
     assert read_to_end(client)[1] == "reset"
 
 
+def test_reset_is_noticed_while_its_flow_is_backed_up(lab):
+    proxy, client, server = lab.relay(
+        listener='half_close_timeout = "300ms"; dead_peer_timeout = "off";')
+    fill(server, bytes(64 << 20))
+    reset(server)
+    assert proxy.endings() == {"backend_reset": 1}
+
+
 def make_vanish(peers):
     """Drops every packet to and from those sockets."""
     rules = "".join(f"tcp sport {a} tcp dport {b} drop\n" for peer in peers

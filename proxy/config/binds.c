@@ -1,6 +1,5 @@
-/* Finds addresses that two listeners want, and backends that are the listener itself. */
+/* Finds addresses that two listeners want. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "config/loader.h"
 
@@ -51,39 +50,7 @@ static void add_bind(struct bound_table *table, struct source *source,
     table->count++;
 }
 
-static bool leads_to(const struct listener_config *listener, size_t pool)
-{
-    for (size_t index = 0; index < listener->routes.count; index++)
-        if (listener->routes.items[index].pool.index == pool)
-            return true;
-    return listener->pool.index == pool;
-}
-
-/* One connection to such a backend would go round until the descriptors ran out. */
-static void check_loop(const struct bound_table *table, struct source *source,
-                       const struct config *config, size_t pool, const struct config_text *backend)
-{
-    struct endpoint endpoint = config_endpoint(backend);
-    union address address;
-
-    if (!table->by_port[endpoint.port])
-        return;
-    if (strcmp(endpoint.host, "localhost") == 0)
-        snprintf(endpoint.host, sizeof(endpoint.host), "127.0.0.1");
-    if (!endpoint_literal(&endpoint, &address))
-        return;
-    bool local = address_is_loopback(&address) || address_is_wildcard(&address);
-    for (const struct bound *bound = table->by_port[endpoint.port]; bound; bound = bound->same_port)
-        if ((local ? covers(bound, &address) : address_equal(&bound->address, &address)) &&
-            leads_to(bound->listener, pool))
-            source_error(source, backend->line,
-                         "pool %s has backend \"%s\": that is listener %s, which would forward "
-                         "to itself; name the real server",
-                         config->all_pools.items[pool]->name.text, backend->text,
-                         bound->listener->name.text);
-}
-
-void load_check_addresses(struct loader *loader)
+void load_check_binds(struct loader *loader)
 {
     const struct config *config = loader->config;
     size_t bind_count = 0;
@@ -101,14 +68,6 @@ void load_check_addresses(struct loader *loader)
         for (size_t bind = 0; bind < listener->binds.count; bind++)
             if (listener->binds.items[bind].text)
                 add_bind(table, loader->source, listener, &listener->binds.items[bind]);
-    }
-    for (size_t index = 0; index < config->all_pools.count; index++) {
-        const struct pool_config *pool = config->all_pools.items[index];
-
-        for (size_t backend = 0; backend < pool->backends.count; backend++)
-            if (pool->backends.items[backend].address.text)
-                check_loop(table, loader->source, config, index,
-                           &pool->backends.items[backend].address);
     }
     free(table);
 }
