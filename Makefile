@@ -116,7 +116,7 @@ install: all
 	install -D -m 755 $(BUILD)/millrace "$(DESTDIR)$(PREFIX)/bin/millrace"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace" README.md CHANGELOG.md
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/docs" docs/*.md
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/config" config/*.conf
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/config" config/*
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,7 @@
 #include "config/config.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -116,6 +117,7 @@ struct config *config_from_file(const char *path, const struct config_words *wor
     }
     config_destroy(&tree);
     source_free(&source);
+    malloc_trim(0); /* the tree of a large file is tens of megabytes, in small blocks */
     return config;
 }
 

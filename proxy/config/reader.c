@@ -199,35 +199,88 @@ static void read_item(struct reader *reader, const struct setting *list,
     apply_defaults_from(reader, schema, 1, node, item, NULL);
 }
 
+static bool is_fold(const config_setting_t *node)
+{
+    return config_setting_name(node) && config_setting_name(node)[0] == FOLD_MARK;
+}
+
+static size_t count_items(const config_setting_t *node)
+{
+    const config_setting_t *item;
+    size_t count = 0;
+
+    for (unsigned index = 0; (item = config_setting_get_elem(node, index)); index++)
+        count += is_fold(item) ? count_items(item) : 1;
+    return count;
+}
+
+static void append_items(struct reader *reader, const struct setting *setting,
+                         const config_setting_t *node, struct config_list *list)
+{
+    const config_setting_t *item;
+
+    for (unsigned index = 0; (item = config_setting_get_elem(node, index)); index++) {
+        if (is_fold(item)) {
+            append_items(reader, setting, item, list);
+            continue;
+        }
+        char *back = setting->type == SETTING_NAMED ? enter(reader, config_setting_name(item))
+                                                    : enter_item(reader, index);
+        read_item(reader, setting, item,
+                  (char *)list->items + list->count++ * setting->schema->struct_size);
+        *back = '\0';
+    }
+}
+
+static int compare_names(const void *first_name, const void *second_name)
+{
+    const struct config_text *first = first_name;
+    const struct config_text *second = second_name;
+    int order = strcmp(first->text, second->text);
+
+    return order ? order : (first->line > second->line) - (first->line < second->line);
+}
+
+/* libconfig sees a repeated name only within one fold. */
+static void check_names(struct reader *reader, const struct config_list *list, size_t item_size)
+{
+    struct config_text *names = loader_allocate(reader->loader, list->count, sizeof(*names));
+
+    if (reader->loader->out_of_memory)
+        return;
+    for (size_t index = 0; index < list->count; index++)
+        memcpy(&names[index], (const char *)list->items + index * item_size, sizeof(*names));
+    qsort(names, list->count, sizeof(*names), compare_names);
+    for (size_t index = 1; index < list->count; index++)
+        if (strcmp(names[index - 1].text, names[index].text) == 0)
+            source_error(reader->loader->source, names[index].line,
+                         "%s.%s is set twice; remove one", reader->path, names[index].text);
+}
+
 static void read_items(struct reader *reader, const struct setting *setting,
                        const config_setting_t *node, void *field)
 {
     bool named = setting->type == SETTING_NAMED;
     bool lone = !named && !config_setting_is_list(node);
-    size_t size = setting->schema->struct_size;
 
     if (named && !expect_group(reader, node))
         return;
-    unsigned count = lone ? 1 : (unsigned)config_setting_length(node);
+    size_t count = lone ? 1 : count_items(node);
     /* An empty `allow` could mean nobody or everybody. */
     if (count == 0 && (!named || setting->example))
         complain(reader, node, " is empty: give at least one%s",
                  setting->may_be_off ? ", or write \"off\"" : "");
-    char *items = loader_allocate(reader->loader, count, size);
-    if (!items)
+    struct config_list list = {loader_allocate(reader->loader, count, setting->schema->struct_size),
+                               lone};
+    if (!list.items)
         return;
-    memcpy(field, &(struct config_list){items, count}, sizeof(struct config_list));
-    if (lone) {
-        read_item(reader, setting, node, items);
-        return;
-    }
-    for (unsigned index = 0; index < count; index++) {
-        const config_setting_t *item = config_setting_get_elem(node, index);
-        char *back = named ? enter(reader, config_setting_name(item)) : enter_item(reader, index);
-
-        read_item(reader, setting, item, items + index * size);
-        *back = '\0';
-    }
+    if (lone)
+        read_item(reader, setting, node, list.items);
+    else
+        append_items(reader, setting, node, &list);
+    if (named)
+        check_names(reader, &list, setting->schema->struct_size);
+    memcpy(field, &list, sizeof(list));
 }
 
 static struct pool_config *add_pool_in_place(struct loader *loader,
@@ -332,9 +385,10 @@ static void read_group(struct reader *reader, const struct schema *schema,
     for (unsigned index = 0; (node = config_setting_get_elem(group, index)); index++) {
         const struct setting *setting = schema_find(schema, config_setting_name(node));
 
-        if (!setting)
+        /* No schema has enough settings to fill a fold, so one here follows unknown names. */
+        if (!setting && !is_fold(node))
             complain_of_name(reader, schema, node);
-        else if (!setting->is_defaults)
+        else if (setting && !setting->is_defaults)
             read_setting(reader, setting, node, target, defaults);
     }
     apply_defaults_from(reader, schema, 0, group, target, defaults);

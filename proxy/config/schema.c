@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "config/source.h"
 
 #define SECOND 1000LL
 #define HOUR (3600 * SECOND)
@@ -203,6 +204,9 @@ static const struct setting top_settings[] = {
      .is_defaults = true, .help = "Settings that listeners and pools have in common"},
 };
 /* clang-format on */
+
+_Static_assert(ARRAY_SIZE(listener_settings) < FOLD_SIZE && ARRAY_SIZE(top_settings) < FOLD_SIZE,
+               "a valid group of settings must never be folded");
 
 const struct schema config_schema = {ROWS(top_settings, struct config)};
 

@@ -15,11 +15,13 @@
 #define MAX_FILES 1000
 #define MAX_INCLUDE_DEPTH 10
 #define MAX_NESTING 32
-/* libconfig compares each name with all before it in its group. */
 #define MAX_GROUP_SIZE 20000
-#define MAX_COMPARISONS                                                                            \
-    (MAX_GROUP_SIZE * MAX_GROUP_SIZE * 11LL / 10) /* two such groups and the rest */
 #define INCLUDE "@include"
+
+struct group {
+    unsigned size;
+    bool is_in_fold;
+};
 
 struct joiner {
     struct source *source;
@@ -28,8 +30,7 @@ struct joiner {
     size_t room;
     unsigned file_count;
     unsigned nesting;
-    unsigned group_sizes[MAX_NESTING + 1];
-    long long comparisons;
+    struct group groups[MAX_NESTING + 1];
     bool comma_held;
     unsigned line_breaks_held;
 };
@@ -155,6 +156,16 @@ static size_t string_length(const char *text)
     return text[length] == '"' ? length + 1 : 0;
 }
 
+static void fold_before_name(struct joiner *joiner)
+{
+    struct group *group = &joiner->groups[joiner->nesting];
+
+    if (group->size == 0 || group->size % FOLD_SIZE != 0)
+        return;
+    fprintf(joiner->output, "%s %c%u = { ", group->is_in_fold ? "}" : "", FOLD_MARK, group->size);
+    group->is_in_fold = true;
+}
+
 /* Numbers that some version reads as octal or wraps around become strings, for the schema to
  * judge. So do words like 5s, which can only be values. */
 static bool copy_word(struct joiner *joiner, struct file *file)
@@ -164,6 +175,9 @@ static bool copy_word(struct joiner *joiner, struct file *file)
 
     while (isalnum((unsigned char)*end) || (*end && strchr("_-*.", *end)))
         end++;
+    char after = end[strspn(end, " \t\r\n")];
+    if (after == '=' || after == ':')
+        fold_before_name(joiner);
     size_t length = (size_t)(end - digits);
     bool plain = !isdigit((unsigned char)*digits) || length == 1 ||
                  (*digits != '0' && length <= 9 && strspn(digits, "0123456789") == length);
@@ -174,20 +188,17 @@ static bool copy_punctuation(struct joiner *joiner, struct file *file)
 {
     char mark = *file->next++;
 
-    if (!isprint((unsigned char)mark) || mark == '\'')
+    if (!isprint((unsigned char)mark) || mark == '\'' || mark == FOLD_MARK)
         return fail(joiner, "a character here belongs only in a string or a comment; use straight "
                             "double quotes (\") and plain spaces");
     if (mark == '{' && joiner->nesting == MAX_NESTING)
         return fail(joiner, "groups are nested more than 32 deep; is a } missing?");
     if (mark == '{')
-        joiner->group_sizes[++joiner->nesting] = 0;
-    if (mark == '}' && joiner->nesting > 0)
-        joiner->nesting--;
-    if (mark == '=' || mark == ':')
-        joiner->comparisons += ++joiner->group_sizes[joiner->nesting];
-    if (joiner->group_sizes[joiner->nesting] > MAX_GROUP_SIZE ||
-        joiner->comparisons > MAX_COMPARISONS)
-        return fail(joiner, "too many names: the limit is two groups of 20000 members");
+        joiner->groups[++joiner->nesting] = (struct group){0};
+    if (mark == '}' && joiner->nesting > 0 && joiner->groups[joiner->nesting--].is_in_fold)
+        fputc('}', joiner->output);
+    if ((mark == '=' || mark == ':') && ++joiner->groups[joiner->nesting].size > MAX_GROUP_SIZE)
+        return fail(joiner, "this group has more than 20000 members, which is the limit");
     /* Arrays become lists, which may also hold groups and mixed types. */
     if (mark == '[' || mark == ']')
         mark = mark == '[' ? '(' : ')';
@@ -286,6 +297,8 @@ bool source_read(struct source *source, const char *path)
         return fail(&joiner, "out of memory");
     bool joined = join_file(&joiner, path, 0);
     release_held(&joiner, '\0');
+    if (joiner.groups[0].is_in_fold)
+        fputc('}', joiner.output);
     bool written = !ferror(joiner.output);
     if (fclose(joiner.output) != 0 || !written)
         return fail(&joiner, "out of memory");

@@ -7,6 +7,12 @@
 
 #include "base/util.h"
 
+/* libconfig compares each name with all before it in its group, which takes seconds for thousands.
+ * So the text has the later members of a large group in folds: groups whose names begin with this.
+ */
+#define FOLD_MARK '*'
+#define FOLD_SIZE 64
+
 /* From line `first_line` of the joined text on, lines come from `path`, starting at `file_line`. */
 struct source_span {
     unsigned first_line;

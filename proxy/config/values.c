@@ -236,9 +236,11 @@ char *value_expand(const char *text, char problem[VALUE_TEXT_SIZE])
 {
     char *expanded = NULL;
     size_t size;
-    FILE *output = open_memstream(&expanded, &size);
 
     problem[0] = '\0';
+    if (!strstr(text, "${") && (expanded = strdup(text)))
+        return expanded;
+    FILE *output = open_memstream(&expanded, &size);
     while (output && text && *text) {
         if (strncmp(text, "${", 2) == 0)
             text = expand_variable(text + 2, output, problem);

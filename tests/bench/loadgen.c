@@ -6,6 +6,8 @@
  *
  *   exchange  each session sends SIZE bytes, gets SIZE back, and repeats
  *   connect   the same once, on a new connection each time
+ *   named     the same, but the request is a ClientHello for any of 10,000 names, and comes from
+ *             any of 65,536 loopback addresses
  *   download  the backend sends without end, SIZE bytes a call
  *   upload    the client does
  */
@@ -23,6 +25,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "hello.h"
+
 #define PERIOD 65521 /* prime, so that no lost or repeated block leaves the pattern in step */
 #define CHUNK (256 * 1024)
 #define MAX_FDS 20000
@@ -31,7 +35,7 @@
 #define WARM_UP_S 0.15
 #define SET_UP_LIMIT_S 20.0
 
-enum mode { EXCHANGE, CONNECT, DOWNLOAD, UPLOAD, MODE_COUNT };
+enum mode { EXCHANGE, CONNECT, NAMED, DOWNLOAD, UPLOAD, MODE_COUNT };
 
 struct peer {
     bool open;
@@ -42,7 +46,8 @@ struct peer {
     int64_t to_send;
 };
 
-static const char *const mode_names[MODE_COUNT] = {"exchange", "connect", "download", "upload"};
+static const char *const mode_names[MODE_COUNT] = {"exchange", "connect", "named", "download",
+                                                   "upload"};
 static struct peer peers[MAX_FDS];
 static char pattern[PERIOD + CHUNK];
 static enum mode mode;
@@ -54,6 +59,11 @@ static int64_t work; /* exchanges, or bytes in the bulk modes */
 static struct sockaddr_in proxy;
 static int poller;
 static int listener;
+
+static bool is_one_shot(void)
+{
+    return mode == CONNECT || mode == NAMED;
+}
 
 static double now(void)
 {
@@ -114,10 +124,27 @@ static void send_some(int fd)
         err(1, "send");
     peer->sent += MAX(sent, 0);
     peer->to_send -= MAX(sent, 0);
-    if (mode == CONNECT && !peer->is_client && peer->to_send == 0)
+    if (is_one_shot() && !peer->is_client && peer->to_send == 0)
         close_peer(fd);
     else if (peer->awaits_room != (peer->to_send > 0))
         watch(fd, EPOLL_CTL_MOD, peer->to_send > 0);
+}
+
+static void send_hello(int fd)
+{
+    char hello[HELLO_SIZE];
+
+    hello_write(hello, (unsigned)random());
+    if (send(fd, hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello))
+        err(1, "send");
+}
+
+static void answer_hello(int fd, const char *data, size_t length)
+{
+    if (!hello_is_intact(data, length))
+        errx(1, "a ClientHello was changed");
+    peers[fd].to_send = size;
+    send_some(fd);
 }
 
 static void receive_some(int fd)
@@ -128,12 +155,16 @@ static void receive_some(int fd)
 
     if (got < 0 && errno == EAGAIN)
         return;
-    if (got == 0 && mode == CONNECT && peer->is_client && peer->received == size) {
+    if (got == 0 && is_one_shot() && peer->is_client && peer->received == size) {
         close_peer(fd);
         return;
     }
     if (got <= 0)
         errx(1, "a stream was cut: %s", got < 0 ? strerror(errno) : "early end");
+    if (mode == NAMED && !peer->is_client) {
+        answer_hello(fd, buffer, (size_t)got);
+        return;
+    }
     if (memcmp(buffer, pattern + peer->received % PERIOD, (size_t)got) != 0)
         errx(1, "wrong bytes after %ld good ones", (long)peer->received);
     peer->received += got;
@@ -141,7 +172,7 @@ static void receive_some(int fd)
         work += got;
     } else if (peer->received % size == 0) {
         work += peer->is_client;
-        peer->to_send = mode == CONNECT && peer->is_client ? 0 : size;
+        peer->to_send = is_one_shot() && peer->is_client ? 0 : size;
         if (peer->to_send > 0)
             send_some(fd);
     }
@@ -155,11 +186,13 @@ static void add_peer(int fd, bool is_client)
         errx(1, "too many sessions");
     if (mode == (is_client ? UPLOAD : DOWNLOAD))
         peer.to_send = ENDLESS;
-    else if (is_client && mode != DOWNLOAD)
+    else if (is_client && (mode == EXCHANGE || mode == CONNECT))
         peer.to_send = size;
     peers[fd] = peer;
     watch(fd, EPOLL_CTL_ADD, false);
-    if (peer.to_send > 0)
+    if (mode == NAMED && is_client)
+        send_hello(fd);
+    else if (peer.to_send > 0)
         send_some(fd);
 }
 
@@ -172,6 +205,16 @@ static int open_socket(void)
     return fd;
 }
 
+static void bind_anywhere_on_loopback(int fd)
+{
+    uint32_t ip = (uint32_t)IN_LOOPBACKNET << 24 | ((uint32_t)random() & 0xffff) << 8 | 1;
+    struct sockaddr_in source = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(ip)};
+
+    if (setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&source, sizeof(source)) < 0)
+        err(1, "bind");
+}
+
 static void run_turn(void)
 {
     struct epoll_event events[256];
@@ -179,6 +222,8 @@ static void run_turn(void)
     for (int made = 0; clients < sessions && made < CONNECTS_PER_TURN; made++, clients++) {
         int fd = open_socket();
 
+        if (mode == NAMED)
+            bind_anywhere_on_loopback(fd);
         if (connect(fd, (struct sockaddr *)&proxy, sizeof(proxy)) < 0 && errno != EINPROGRESS)
             err(1, "connect");
         add_peer(fd, true);
@@ -239,7 +284,7 @@ static void set_up(struct sockaddr_in backend)
 static void wind_down(void)
 {
     sessions = 0;
-    for (double end = now() + SET_UP_LIMIT_S; mode == CONNECT && clients > 0 && now() < end;)
+    for (double end = now() + SET_UP_LIMIT_S; is_one_shot() && clients > 0 && now() < end;)
         run_turn();
     for (int fd = 0; fd < MAX_FDS; fd++)
         if (peers[fd].open)

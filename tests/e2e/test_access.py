@@ -20,7 +20,8 @@ def test_longest_prefix_decides_and_allow_refuses_the_unlisted(lab):
     refused = ["10.1.0.1", "10.1.2.3", "10.9.0.1", "10.7.0.1", "11.0.0.0", "9.255.255.255",
                "2001:db8:bad::1", "a00::1", "::ffff:10.1.2.3"]
     for client in served + refused:
-        assert lab.ask(proxy.port, v1(client)) == ("served" if client in served else "reset"), client
+        expected = "served" if client in served else "reset"
+        assert lab.ask(proxy.port, v1(client)) == expected, client
     assert lab.ask(proxy.port, b"PROXY UNKNOWN\r\n") == "reset"
     assert proxy.endings()["denied"] == len(refused) + 1
 

@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from harness import denying, eventually, free_port, read_to_end, reset, round_trip, set_ephemeral_ports
+from harness import (denying, eventually, free_port, read_to_end, reset, round_trip,
+                     set_ephemeral_ports)
 
 pytestmark = pytest.mark.every_engine
 

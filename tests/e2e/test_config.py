@@ -146,7 +146,8 @@ def test_defaults_and_pools_in_place_equal_what_they_stand_for(lab):
         pools = { c = { backends = "c:1"; check = "off"; send_proxy = "off"; }; };
         defaults = {
           listener = { deny = "10.0.0.0/8"; idle_timeout = "1m"; pool = { backends = "d:1"; }; };
-          pool = { retries = 1; check = { interval = "5s"; }; send_proxy = "v2"; forward_tlvs = 1; };
+          pool = { retries = 1; check = { interval = "5s"; };
+                   send_proxy = "v2"; forward_tlvs = 1; };
         };""") == printed(lab, """
         listeners = {
           a = { bind = ":1"; deny = "10.0.0.0/8"; idle_timeout = "1m";
@@ -233,8 +234,19 @@ def test_size_limits(lab):
     lab.write("big.conf", "#" * (9 << 20))
     assert "16 MiB" in errors(lab, CLEAN + '@include "big.conf"\n' * 2)[0]
     assert "20000 members" in errors(lab, "".join(f"a{n} = 1;" for n in range(500000)))[0]
-    group = "{" + "".join(f"a{n} = 1;" for n in range(19999)) + "}"
-    assert "20000 members" in errors(lab, "x = (" + ",".join([group] * 60) + ");")[0]
+
+
+def test_thousands_of_pools_keep_their_order_lines_and_unique_names(lab):
+    def with_pools(names, ending=";"):
+        return LISTENERS + "pools = {\n" + "".join(
+            f'{name} = {{ backends = "a:1"; }}{ending}\n' for name in names) + "};"
+    names = [f"pool-{n}" for n in range(5000)] + ["web"]
+    for ending in [";", ",", ""]:
+        text = printed(lab, with_pools(names, ending))
+        assert re.findall(r"^  (\S+) = {", text, re.MULTILINE) == ["web", *names]
+    assert errors(lab, with_pools(names + ["pool-7"])) == [
+        "a.conf:5004: pools.pool-7 is set twice; remove one"]
+    assert len(errors(lab, CLEAN + "".join(f"a{n} = 1;" for n in range(200)))) > 50
 
 
 def test_unreadable_file(lab):

@@ -65,7 +65,8 @@ def test_bad_headers_are_refused(lab):
     bad = [
         b"GET / HTTP/1.0\r\n", hello("a"), good[:-2], good.replace(b"\r", b""), good.lower(),
         good.replace(b"TCP4", b"TCP6"), good.replace(b"TCP4", b"UDP4"), good.replace(b" 4", b"  4"),
-        good.replace(b"1234", b"01234"), good.replace(b"1234", b"65536"), good.replace(b" 443", b""),
+        good.replace(b"1234", b"01234"), good.replace(b"1234", b"65536"),
+        good.replace(b" 443", b""),
         good.replace(b"443", b"443 1"), good.replace(b".7", b".07"), good.replace(b"443", b"443\0"),
         b"PROXY UNKNOWN " + b"f" * 92 + b"\r\n", summed[:-1], summed[:20] + b"\0" + summed[21:],
         v2_raw(0x11, 0x11, bytes(12)), v2_raw(0x22, 0x11, bytes(12)), v2_raw(0x21, 0x41, bytes(12)),

@@ -57,8 +57,8 @@ def test_openssl_is_routed_by_name_and_protocol(lab, sites):
     for options, expected in [
             (["-servername", "one.test"], "one"), (["-servername", "a.two.test", "-tls1_2"], "two"),
             (["-servername", "one.test", "-alpn", "h2,second"], "two"),
-            (["-servername", "ONE.test", "-max_send_frag", "512", "-alpn", ",".join(["x" * 200] * 4)],
-             "one")]:
+            (["-servername", "ONE.test", "-max_send_frag", "512",
+              "-alpn", ",".join(["x" * 200] * 4)], "one")]:
         shown = output_of("openssl", "s_client", "-connect", f"127.0.0.1:{sites.port}", *options,
                           input=b"")
         assert re.search(rb"subject=CN ?= ?site-" + expected.encode(), shown)

@@ -45,7 +45,7 @@ def addresses(link, number, host):
 
 @pytest.fixture
 def hosts(private_network):
-    """A client's host and a server's, each with the test's own as a router that forwards nothing."""
+    """A client's host and a server's, each behind the test's own, which forwards nothing."""
     with contextlib.ExitStack() as stack:
         networks = []
         for number, link in [(1, "clients"), (2, "servers")]:

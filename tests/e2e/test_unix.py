@@ -26,7 +26,8 @@ def unix_session(lab, front, back, **settings):
 
 
 @pytest.mark.every_path
-@pytest.mark.parametrize("front, back", [("file", "tcp"), ("tcp", "abstract"), ("abstract", "file")])
+@pytest.mark.parametrize("front, back",
+                         [("file", "tcp"), ("tcp", "abstract"), ("abstract", "file")])
 def test_streams_and_half_close(lab, front, back):
     proxy, client, server = unix_session(lab, front, back)
     round_trip(client, server)
