@@ -9,7 +9,7 @@ static void check_listener(struct loader *loader, struct listener_config *listen
         source_error(loader->source, listener->name.line,
                      "listeners.%s.pool is missing: add it, as in pool = \"web\"; or add routes",
                      listener->name.text);
-    for (size_t index = 0; index < listener->binds.count; index++) {
+    for (size_t index = 0; listener->binds.items && index < listener->binds.count; index++) {
         const struct config_text *bind = &listener->binds.items[index];
 
         if (bind->text && listener->original_destination != DESTINATION_OFF &&

@@ -74,7 +74,7 @@ static void print_items(struct printer *printer, const struct setting *setting, 
 static void print_setting(struct printer *printer, const struct setting *setting, const void *field)
 {
     const struct pool_reference *pool = field;
-    const char *content = "";
+    const void *content = field;
 
     /* Every field but a number begins with a pointer, which is NULL if it was not set. */
     if (!value_is_number(setting->type))

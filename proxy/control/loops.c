@@ -3,30 +3,26 @@
 #include <ifaddrs.h>
 #include <string.h>
 
-static bool is_of_this_host(const union address *address)
+static bool is_of_this_host(const union address *address, const struct ifaddrs *interfaces)
 {
     struct peer peer = peer_from_address(address);
-    struct ifaddrs *interfaces = NULL;
-    bool found = address_is_loopback(address);
 
     peer.port = 0;
-    if (getifaddrs(&interfaces) < 0)
-        return found;
-    for (const struct ifaddrs *entry = interfaces; entry && !found; entry = entry->ifa_next) {
-        union address own = {
-            .any = {.sa_family = entry->ifa_addr ? entry->ifa_addr->sa_family : 0}};
+    for (const struct ifaddrs *entry = interfaces; entry; entry = entry->ifa_next) {
+        union address own;
 
-        if (own.any.sa_family != address->any.sa_family)
+        if (!entry->ifa_addr || entry->ifa_addr->sa_family != address->any.sa_family)
             continue;
-        memcpy(&own, entry->ifa_addr, address_length(&own));
+        memcpy(&own, entry->ifa_addr, address_length(address));
         struct peer own_peer = peer_from_address(&own);
-        found = peer_equal(&own_peer, &peer);
+        if (peer_equal(&own_peer, &peer))
+            return true;
     }
-    freeifaddrs(interfaces);
-    return found;
+    return address_is_loopback(address);
 }
 
-static bool arrives_at(const struct binding *binding, union address target)
+static bool arrives_at(const struct binding *binding, union address target,
+                       const struct ifaddrs *interfaces)
 {
     if (address_port(&target) != address_port(&binding->address))
         return false;
@@ -38,15 +34,16 @@ static bool arrives_at(const struct binding *binding, union address target)
     if (!address_is_wildcard(&binding->address))
         return address_equal(&binding->address, &target);
     return (binding->both_families || binding->address.any.sa_family == target.any.sa_family) &&
-           is_of_this_host(&target);
+           is_of_this_host(&target, interfaces);
 }
 
-static bool pool_leads_away(const struct pool *pool, const struct binding *binding)
+static bool pool_leads_away(const struct pool *pool, const struct binding *binding,
+                            const struct ifaddrs *interfaces)
 {
     for (size_t index = 0; pool && index < pool->member_count; index++) {
         const struct backend *backend = pool->members[index].backend;
 
-        if (arrives_at(binding, backend->address)) {
+        if (arrives_at(binding, backend->address, interfaces)) {
             log_error("backend %s of pool %s is listener %s, which would forward to itself; name "
                       "the real server",
                       backend->name, pool->name, binding->listener->name);
@@ -59,15 +56,19 @@ static bool pool_leads_away(const struct pool *pool, const struct binding *bindi
 bool loops_absent(const struct bindings *bindings, const struct snapshot *snapshot)
 {
     const struct binding *binding;
+    struct ifaddrs *interfaces;
+    bool absent = true;
 
+    if (getifaddrs(&interfaces) < 0)
+        interfaces = NULL;
     STAILQ_FOREACH (binding, bindings, link) {
         const struct policy *policy = snapshot_find(snapshot, binding->listener);
 
-        if (!pool_leads_away(policy->pool, binding))
-            return false;
-        for (size_t index = 0; index < policy->routes.route_count; index++)
-            if (!pool_leads_away(policy->routes.routes[index].pool, binding))
-                return false;
+        absent = absent && pool_leads_away(policy->pool, binding, interfaces);
+        for (size_t index = 0; absent && index < policy->routes.route_count; index++)
+            absent = pool_leads_away(policy->routes.routes[index].pool, binding, interfaces);
     }
-    return true;
+    if (interfaces)
+        freeifaddrs(interfaces);
+    return absent;
 }

@@ -214,7 +214,7 @@ size_t proxy_header_begin_v2(uint8_t *buffer, const struct peer *client, const s
 {
     enum peer_kind kind = common_kind(client, server);
 
-    memcpy(buffer, V2_SIGNATURE, V2_COMMAND_AT);
+    memcpy(buffer, V2_SIGNATURE, sizeof(V2_SIGNATURE));
     /* Receivers may reject PROXY without addresses, but must accept LOCAL. */
     if (kind == PEER_ANY) {
         buffer[V2_COMMAND_AT] = COMMAND_LOCAL;
