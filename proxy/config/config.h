@@ -146,6 +146,7 @@ struct pool_config {
     /* Derived. */
     bool from_client;     /* `source` is "client" */
     bool for_intercepted; /* a listener with `original_destination` takes its settings from it */
+    size_t index;         /* of a pool in place, in `all_pools` */
     struct pool_config *next_in_place;
 };
 

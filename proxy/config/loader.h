@@ -29,6 +29,6 @@ void load_check_binds(struct loader *loader);
 void load_routes(struct loader *loader, struct listener_config *listener);
 void load_rules(struct loader *loader, struct listener_config *listener);
 
-/* A pool in place with every setting at its default. */
+/* A pool in place with no backends, and every other setting at its default. */
 void load_default_pool(struct loader *loader, struct pool_reference *reference,
                        const struct config_text *owner);

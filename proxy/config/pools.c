@@ -39,17 +39,21 @@ static struct pool_config *link_pool(struct loader *loader, const struct pool_na
                                      const struct config_text *owner,
                                      struct pool_reference *reference)
 {
-    size_t count = loader->config->all_pools.count;
-    const struct pool_name *found = NULL;
+    const struct config *config = loader->config;
 
-    if (reference->name.text) {
-        found = bsearch(&(struct pool_name){.text = reference->name.text}, names, count,
-                        sizeof(*names), compare_names);
-        if (!found)
+    reference->index = reference->in_place ? reference->in_place->index : config->all_pools.count;
+    if (reference->name.text && !reference->in_place) {
+        const struct pool_name *found =
+            bsearch(&(struct pool_name){.text = reference->name.text}, names, config->pools.count,
+                    sizeof(*names), compare_names);
+
+        if (found)
+            reference->index = found->index;
+        else
             complain_of_reference(loader, owner, &reference->name);
     }
-    reference->index = found ? found->index : count;
-    return found ? loader->config->all_pools.items[found->index] : NULL;
+    return reference->index < config->all_pools.count ? config->all_pools.items[reference->index]
+                                                      : NULL;
 }
 
 static void require_backends(struct loader *loader, const struct pool_config *pool, unsigned line)
@@ -69,8 +73,8 @@ static void link_listener(struct loader *loader, const struct pool_name *names,
         pool->for_intercepted = true;
         if (pool->backends.count > 0)
             source_error(loader->source, listener->pool.name.line,
-                         "listeners.%s has original_destination, and a pool with backends; remove "
-                         "one of them, or reach the backends through routes",
+                         "listeners.%s has original_destination, and a pool with backends; "
+                         "set those to \"off\", or reach them through routes",
                          listener->name.text);
     }
     for (size_t index = 0; index < listener->routes.count; index++) {
@@ -165,8 +169,10 @@ static bool list_pools(struct loader *loader)
     if (loader->out_of_memory)
         return false;
     config->all_pools.count = count;
-    for (struct pool_config *pool = loader->pools_in_place; pool; pool = pool->next_in_place)
-        config->all_pools.items[--count] = pool;
+    for (struct pool_config *pool = loader->pools_in_place; pool; pool = pool->next_in_place) {
+        pool->index = --count;
+        config->all_pools.items[count] = pool;
+    }
     for (size_t index = 0; index < count; index++)
         config->all_pools.items[index] = &config->pools.items[index];
     return true;
@@ -175,15 +181,14 @@ static bool list_pools(struct loader *loader)
 void load_pools(struct loader *loader)
 {
     struct config *config = loader->config;
-    struct pool_name *names = list_pools(loader)
-                                  ? loader_allocate(loader, config->all_pools.count, sizeof(*names))
-                                  : NULL;
+    struct pool_name *names =
+        list_pools(loader) ? loader_allocate(loader, config->pools.count, sizeof(*names)) : NULL;
 
     if (!names)
         return;
-    for (size_t index = 0; index < config->all_pools.count; index++)
-        names[index] = (struct pool_name){config->all_pools.items[index]->name.text, index};
-    qsort(names, config->all_pools.count, sizeof(*names), compare_names);
+    for (size_t index = 0; index < config->pools.count; index++)
+        names[index] = (struct pool_name){config->pools.items[index].name.text, index};
+    qsort(names, config->pools.count, sizeof(*names), compare_names);
     for (size_t index = 0; index < config->listeners.count; index++)
         link_listener(loader, names, &config->listeners.items[index]);
     for (size_t index = 0; index < config->all_pools.count; index++)

@@ -8,6 +8,7 @@
 #include "config/values.h"
 
 #define PATH_SIZE 256
+#define LISTENERS "listeners."
 
 struct reader {
     struct loader *loader;
@@ -112,7 +113,7 @@ static void read_value(struct reader *reader, const struct setting *setting,
         return;
     }
     const char *written = text_of(node, number);
-    if (setting->type == SETTING_TEXT && config_setting_type(node) == CONFIG_TYPE_BOOL) {
+    if (!value_is_number(setting->type) && config_setting_type(node) == CONFIG_TYPE_BOOL) {
         complain(reader, node, " = %s: write a text in double quotes%s", written,
                  setting->may_be_off ? ", or \"off\"" : "");
         return;
@@ -179,9 +180,11 @@ static const char *defaults_of(const struct reader *reader, const struct schema 
 static void read_named(struct reader *reader, const struct schema *schema,
                        const config_setting_t *node, char *target, bool has_name)
 {
+    bool in_listener = strncmp(reader->path, LISTENERS, strlen(LISTENERS)) == 0;
+    const char *place = reader->path + (in_listener ? strlen(LISTENERS) : 0);
+
     if (schema->is_named)
-        store_text(reader, node,
-                   has_name ? config_setting_name(node) : strchr(reader->path, '.') + 1, target);
+        store_text(reader, node, has_name ? config_setting_name(node) : place, target);
     if (expect_group(reader, node))
         read_group(reader, schema, node, target, defaults_of(reader, schema));
 }
@@ -325,9 +328,15 @@ static void read_inner_group(struct reader *reader, const struct setting *settin
 
 static bool is_switched_off(const struct setting *setting, const config_setting_t *node)
 {
-    return setting->may_be_off && !value_is_number(setting->type) &&
-           config_setting_type(node) == CONFIG_TYPE_STRING &&
-           strcasecmp(config_setting_get_string(node), "off") == 0;
+    char problem[VALUE_TEXT_SIZE];
+
+    if (!setting->may_be_off || value_is_number(setting->type) ||
+        config_setting_type(node) != CONFIG_TYPE_STRING)
+        return false;
+    char *text = value_expand(config_setting_get_string(node), problem);
+    bool off = text && strcasecmp(text, "off") == 0;
+    free(text);
+    return off;
 }
 
 static void read_setting(struct reader *reader, const struct setting *setting,
@@ -413,6 +422,7 @@ void load_default_pool(struct loader *loader, struct pool_reference *reference,
     for (size_t index = 0; index < pool_schema.count; index++)
         apply_default(&reader, &pool_schema.settings[index], loader->root, (char *)pool,
                       defaults_of(&reader, &pool_schema));
+    memset(&pool->backends, 0, sizeof(pool->backends));
     snprintf(name, sizeof(name), "%s.pool", owner->text);
     pool->name = (struct config_text){loader_copy_text(loader, name), owner->line};
     reference->name = pool->name;

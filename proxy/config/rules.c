@@ -7,9 +7,10 @@
 #include "config/loader.h"
 #include "config/text_file.h"
 
-#define SEPARATORS " \t\r\n,\""
+#define PADDING " \t,\"" /* as spreadsheets and pasted lists have it */
 #define COMMENT_MARKS "#;"
-#define MOST_ERRORS_PER_FILE 20 /* the wrong file altogether would give one a word */
+#define WORD_SIZE 64
+#define MOST_ERRORS_PER_FILE 20 /* the wrong file altogether would give one a line */
 
 struct collector {
     struct loader *loader;
@@ -39,29 +40,48 @@ static void add_list(struct collector *collector, const struct text_list *list, 
     }
 }
 
-static void add_words(struct collector *collector, const char *path, const char *text, bool denies)
+/* Copies the next word of a line, and returns what follows it and its padding. */
+static const char *take_word(const char *text, char word[WORD_SIZE])
+{
+    text += strspn(text, PADDING);
+    size_t length = strcspn(text, PADDING COMMENT_MARKS "\r\n");
+    snprintf(word, WORD_SIZE, "%.*s", (int)MIN(length, WORD_SIZE), text);
+    return text + length + strspn(text + length, PADDING);
+}
+
+/* Returns NULL, or what is wrong. A second address could be a netmask, the end of a range or
+ * another rule, so it is refused. */
+static const char *add_line(struct collector *collector, const char *line, bool denies,
+                            char word[WORD_SIZE])
+{
+    const char *rest = take_word(line, word);
+    char second[WORD_SIZE];
+
+    if (!*word)
+        return NULL;
+    const char *problem = add_rule(collector, word, denies);
+    take_word(rest + (*rest == ';'), second);
+    if (!problem && *second && (*rest != ';' || !prefix_parse(&(struct prefix){0}, second)))
+        return "more follows it; write one address or network a line, and # before a comment";
+    return problem;
+}
+
+static void add_lines(struct collector *collector, const char *path, const char *text, bool denies)
 {
     struct source *source = collector->loader->source;
     unsigned last_error = source->error_count + MOST_ERRORS_PER_FILE;
 
-    for (unsigned line = 1; *text && source->error_count < last_error;) {
-        size_t length = strcspn(text, SEPARATORS COMMENT_MARKS);
-        char word[64];
+    for (unsigned line = 1; *text && source->error_count < last_error; line++) {
+        char word[WORD_SIZE];
         char message[TEXT_LINE_SIZE];
+        const char *problem = add_line(collector, text, denies, word);
 
-        if (strchr(COMMENT_MARKS, *text)) {
-            text += strcspn(text, "\r\n");
-        } else if (length == 0) {
-            line += text_file_ends_line(text++);
-        } else {
-            snprintf(word, sizeof(word), "%.*s", (int)MIN(length, sizeof(word)), text);
-            const char *problem = add_rule(collector, word, denies);
-            if (problem) {
-                text_print(message, "\"%s\": %s", word, problem);
-                source_error_in(source, path, line, message);
-            }
-            text += problem ? strcspn(text, "\r\n") : length;
+        if (problem) {
+            text_print(message, "\"%s\": %s", word, problem);
+            source_error_in(source, path, line, message);
         }
+        while (*text && !text_file_ends_line(text++))
+            continue;
     }
 }
 
@@ -82,7 +102,7 @@ static void add_file(struct collector *collector, const struct config_text *name
                      collector->listener->name.text, denies ? "deny" : "allow", name->text, path,
                      problem);
     else
-        add_words(collector, path, text, denies);
+        add_lines(collector, path, text, denies);
     free(text);
 }
 

@@ -40,7 +40,7 @@ static const void *pool_defaults(const struct config *config)
 static const struct setting route_settings[] = {
     {"sni", SETTING_LIST, AT(route_config, sni), .schema = TEXTS(SETTING_SERVER_NAME),
      .help = "Server names; `*.` stands for one or more labels, and `\"\"` for TLS without a name"},
-    {"alpn", SETTING_LIST, AT(route_config, alpn), .schema = TEXTS(SETTING_TEXT),
+    {"alpn", SETTING_LIST, AT(route_config, alpn), .schema = TEXTS(SETTING_PROTOCOL),
      .help = "Protocols, one of which the client offers"},
     {"from", SETTING_LIST, AT(route_config, from), .schema = TEXTS(SETTING_PREFIX),
      .help = "Networks of the real client"},
@@ -69,7 +69,7 @@ static const struct setting listener_settings[] = {
      .max = 0777, .help = "The permissions of a Unix socket's file"},
     {"socket_owner", SETTING_TEXT, AT(listener_config, socket_owner),
      .help = "Its owner: `user`, `user:group` or `:group`"},
-    {"pool", SETTING_POOL, AT(listener_config, pool), .schema = &pool_schema,
+    {"pool", SETTING_POOL, AT(listener_config, pool), .schema = &pool_schema, .may_be_off = true,
      .help = "Where sessions go that no route matches: a pool's name, or a pool"},
     {"routes", SETTING_LIST, AT(listener_config, routes), .schema = &route_schema,
      .may_be_off = true, .help = "Routes by server name, protocol and client address"},
@@ -140,7 +140,7 @@ static const struct schema check_schema = {ROWS(check_settings, struct check_con
 
 static const struct setting pool_settings[] = {
     {"backends", SETTING_LIST, AT(pool_config, backends), .schema = &backend_schema,
-     .help = "Addresses, or groups of the settings below"},
+     .may_be_off = true, .help = "Addresses, or groups of the settings below"},
     {"balance", SETTING_CHOICE, AT(pool_config, balance), .fallback = "round_robin",
      .words_offset = offsetof(struct config_words, balancers),
      .help = "How a backend is chosen"},

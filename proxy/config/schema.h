@@ -17,6 +17,7 @@ enum setting_type {
     SETTING_PREFIX,
     SETTING_SOURCE,
     SETTING_SERVER_NAME,
+    SETTING_PROTOCOL,
     /* With a schema. */
     SETTING_POOL,  /* struct pool_reference */
     SETTING_GROUP, /* a pointer to the schema's struct */

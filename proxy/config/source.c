@@ -31,6 +31,8 @@ struct joiner {
     unsigned file_count;
     unsigned nesting;
     struct group groups[MAX_NESTING + 1];
+    char last_mark; /* punctuation; a quote once a string has followed, unless that was a setting's
+                       value */
     bool comma_held;
     unsigned line_breaks_held;
 };
@@ -156,6 +158,20 @@ static size_t string_length(const char *text)
     return text[length] == '"' ? length + 1 : 0;
 }
 
+/* libconfig joins neighbouring strings, which in a list hides a missing comma. */
+static bool copy_string(struct joiner *joiner, struct file *file)
+{
+    size_t length = string_length(file->next);
+
+    if (length == 0)
+        return fail(joiner, "unclosed string: a \" on this line has no partner");
+    if (joiner->last_mark == '"')
+        return fail(joiner, "a comma is missing before this string");
+    if (joiner->last_mark != '=' && joiner->last_mark != ':')
+        joiner->last_mark = '"';
+    return copy(joiner, file, length, "");
+}
+
 static void fold_before_name(struct joiner *joiner)
 {
     struct group *group = &joiner->groups[joiner->nesting];
@@ -187,6 +203,8 @@ static bool copy_word(struct joiner *joiner, struct file *file)
 static bool copy_punctuation(struct joiner *joiner, struct file *file)
 {
     char mark = *file->next++;
+
+    joiner->last_mark = mark;
 
     if (!isprint((unsigned char)mark) || mark == '\'' || mark == FOLD_MARK)
         return fail(joiner, "a character here belongs only in a string or a comment; use straight "
@@ -244,12 +262,8 @@ static bool join_token(struct joiner *joiner, struct file *file)
         return join_include(joiner, file);
 
     release_held(joiner, *next);
-    if (*next == '"') {
-        size_t length = string_length(next);
-
-        return length ? copy(joiner, file, length, "")
-                      : fail(joiner, "unclosed string: a \" on this line has no partner");
-    }
+    if (*next == '"')
+        return copy_string(joiner, file);
     if (isalnum((unsigned char)*next) || *next == '-' || *next == '+')
         return copy_word(joiner, file);
     return copy_punctuation(joiner, file);

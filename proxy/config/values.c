@@ -196,6 +196,10 @@ const char *value_check_text(const struct setting *setting, const char *text)
         return prefix_parse(&(struct prefix){0}, text);
     case SETTING_SERVER_NAME:
         return check_server_name(text);
+    case SETTING_PROTOCOL:
+        return *text && !strpbrk(text, ", ") && strlen(text) <= UINT8_MAX
+                   ? NULL
+                   : "write each protocol by itself, as in [\"h2\", \"http/1.1\"]";
     case SETTING_SOURCE:
         return strcmp(text, "client") == 0 || peer_parse(&(struct peer){0}, text)
                    ? NULL

@@ -23,7 +23,7 @@ static const char *remedy(int error, bool is_unix)
         return "; another millrace or another program listens there: stop it, or use another "
                "address";
     case EACCES:
-        return is_unix ? "; its folder must be writable"
+        return is_unix ? "; its folder, and any old socket there, must be writable"
                        : "; a port below 1024 needs root or CAP_NET_BIND_SERVICE";
     case EPERM:
         return is_unix ? "; socket_owner needs root or CAP_CHOWN"

@@ -30,6 +30,9 @@ static uint64_t needed_to_bind(const struct listener_config *listener)
     for (size_t index = 0; index < listener->binds.count; index++) {
         struct endpoint endpoint = config_endpoint(&listener->binds.items[index]);
 
+        /* Its folder, and a stale socket there, may belong to someone else. */
+        if (endpoint.is_unix)
+            needed |= CAPABILITY(CAP_DAC_OVERRIDE) | CAPABILITY(CAP_FOWNER);
         if (endpoint.is_unix && listener->socket_owner.text)
             needed |= CAPABILITY(CAP_CHOWN);
         if (!endpoint.is_unix && endpoint.port < FIRST_UNPRIVILEGED_PORT)

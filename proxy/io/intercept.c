@@ -1,8 +1,5 @@
 #include "io/intercept.h"
 
-#include <errno.h>
-#include <unistd.h>
-
 #include "io/socket.h"
 
 /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with libc's. */
@@ -21,22 +18,14 @@ bool intercept_by_redirect(int fd, struct peer *destination)
     return !peer_equal(destination, &local);
 }
 
-/* In doubt, it is. */
-static bool is_own_address(const struct peer *peer)
+/* TPROXY leaves the packet as it is, so the socket's own address is the destination. If the
+ * listener would have got that packet without any rule, nothing shows that a rule sent it. */
+bool intercept_by_tproxy(int fd, const struct peer *listener, struct peer *destination)
 {
-    union address address = peer_to_address(peer);
-    int fd = socket_open(&address);
+    union address bound = peer_to_address(listener);
 
-    if (fd < 0)
-        return true;
-    int error = socket_bind_source(fd, peer, false);
-    close(fd);
-    return error != -EADDRNOTAVAIL;
-}
-
-/* TPROXY leaves the packet as it is, so the socket's own address is the destination. */
-bool intercept_by_tproxy(int fd, uint16_t listening_port, struct peer *destination)
-{
     *destination = socket_local(fd);
-    return destination->port != listening_port || !is_own_address(destination);
+    if (address_is_wildcard(&bound))
+        return destination->port != listener->port;
+    return !peer_equal(destination, listener);
 }

@@ -5,4 +5,4 @@
 #include "base/peer.h"
 
 bool intercept_by_redirect(int fd, struct peer *destination);
-bool intercept_by_tproxy(int fd, uint16_t listening_port, struct peer *destination);
+bool intercept_by_tproxy(int fd, const struct peer *listener, struct peer *destination);

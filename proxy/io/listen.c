@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -110,6 +111,11 @@ int listen_accept(int fd)
     int connection = accept4(fd, NULL, NULL, LISTEN_ACCEPT_FLAGS);
 
     return connection < 0 ? -errno : connection;
+}
+
+bool listen_has_waiting(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
 }
 
 int listen_queue_length(int fd)

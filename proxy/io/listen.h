@@ -26,5 +26,6 @@ int listen_open_group(const struct listen_options *options, int *fds, size_t cou
 
 /* A connection, or a negative errno. */
 int listen_accept(int fd);
+bool listen_has_waiting(int fd);
 /* How many connections wait to be accepted; LISTEN_BACKLOG if the socket cannot tell. */
 int listen_queue_length(int fd);

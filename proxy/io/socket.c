@@ -1,8 +1,10 @@
 #include "io/socket.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -221,4 +223,11 @@ struct socket_condition socket_inspect(int fd)
         .since_sent = resending ? NEVER : info.tcpi_last_data_sent,
         .since_heard = since_heard,
     };
+}
+
+int socket_unread(int fd)
+{
+    int unread;
+
+    return ioctl(fd, SIOCOUTQ, &unread) < 0 ? 0 : unread;
 }

@@ -56,3 +56,5 @@ struct socket_condition {
 
 /* A Unix socket, which has nothing under way, always shows as closed. */
 struct socket_condition socket_inspect(int fd);
+/* For a Unix socket: a measure of what its peer has not read yet. */
+int socket_unread(int fd);

@@ -77,12 +77,20 @@ static void resume_later(struct worker *worker)
     timers_hasten(&worker->timers, &worker->resume_accepting, worker->now + RESUME_MS);
 }
 
+static void report_crowding(const struct acceptor *acceptor)
+{
+    if (acceptor->parked.length > 0 || listen_has_waiting(acceptor->socket.fd))
+        acceptor->worker->shared->crowded_until = acceptor->worker->now + 2 * RESUME_MS;
+}
+
 static enum io_request choose_request(const struct acceptor *acceptor)
 {
     static struct log_limit full_log;
     const struct worker *worker = acceptor->worker;
     int64_t places = free_places(worker);
 
+    if (places <= 0)
+        report_crowding(acceptor);
     if (places <= 0 && log_limit_allows(&full_log))
         log_warn("max_connections (%ld) reached: new connections wait until a session ends; to "
                  "serve more, raise it or the descriptor limit (ulimit -n) behind its default",
@@ -198,7 +206,7 @@ int worker_listen(struct worker *worker, struct listener *listener, const union 
         .socket = {.handlers = &handlers, .fd = fd},
         .worker = worker,
         .listener = listener_retain(listener),
-        .entrance = {.family = address->any.sa_family, .port = address_port(address)},
+        .entrance = {.family = address->any.sa_family, .bound = peer_from_address(address)},
         .arrival = {.deliver = on_arrival},
     };
     worker->acceptor_count++;

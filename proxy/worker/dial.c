@@ -44,7 +44,8 @@ static void handle_shortage(struct session *session, int error)
     if (error != -EADDRNOTAVAIL)
         acceptors_back_off(session->worker, "open a socket to a backend", error);
     else if (log_limit_allows(&session->intake->dial.pool->failure_log))
-        log_warn("cannot connect to backend %s of pool %s: no local port or address is free",
+        log_warn("cannot connect to backend %s of pool %s: no local port is free, or this host "
+                 "lacks its source address",
                  session->claims.backend->name, session->intake->dial.pool->name);
     drop_attempt(session);
     wait_or_end(session, CLOSE_OUT_OF_RESOURCES);
@@ -69,22 +70,7 @@ static void handle_failure(struct session *session, int error)
     attempt_after(session, pool_has_untried(dial->pool, &dial->tried) ? 0 : SAME_BACKEND_PAUSE_MS);
 }
 
-/* It never falls back to another address: the backend may go by it. */
-static int bind_source(struct session *session, int fd)
-{
-    const struct pool *pool = session->intake->dial.pool;
-    struct backend *backend = session->claims.backend;
-
-    if ((!pool->from_client && pool->source_count == 0) || session->legs[BACKEND].state.is_unix)
-        return 0;
-    const struct peer *source =
-        pool->from_client ? intake_client(session->intake) : pool_next_source(pool, backend);
-    if (!source || source->kind != peer_from_address(&backend->address).kind)
-        return -EAFNOSUPPORT;
-    return socket_bind_source(fd, source, pool->from_client);
-}
-
-static int start_connect(struct session *session)
+static int start_connect(struct session *session, const struct peer *source)
 {
     const union address *address = &session->claims.backend->address;
     int fd = socket_open(address);
@@ -95,14 +81,46 @@ static int start_connect(struct session *session)
     session->legs[BACKEND].state.is_unix = address->any.sa_family == AF_UNIX;
     int error =
         socket_configure(fd, address->any.sa_family, session->worker->shared->receive_buffer);
-    if (!error)
-        error = bind_source(session, fd);
+    if (!error && source)
+        error = socket_bind_source(fd, source, session->intake->dial.pool->from_client);
     return error ? error : socket_connect(fd, address);
+}
+
+/* False if the pool wants a source, and has none of the backend's family. It never falls back to
+ * another address: the backend may go by it. */
+static bool choose_source(struct session *session, const struct peer **source)
+{
+    const struct pool *pool = session->intake->dial.pool;
+    struct backend *backend = session->claims.backend;
+    enum peer_kind kind = peer_from_address(&backend->address).kind;
+
+    *source = NULL;
+    if ((!pool->from_client && pool->source_count == 0) || kind == PEER_UNIX)
+        return true;
+    *source = pool->from_client ? intake_client(session->intake) : pool_next_source(pool, backend);
+    return *source && (*source)->kind == kind;
+}
+
+/* Not the backend's fault, so it costs no retry. */
+static void pass_over(struct session *session)
+{
+    struct dial *dial = &session->intake->dial;
+
+    drop_attempt(session);
+    if (pool_has_untried(dial->pool, &dial->tried)) {
+        attempt_after(session, 0);
+        return;
+    }
+    if (log_limit_allows(&dial->pool->failure_log))
+        log_warn("pool %s has no backend left of the family of its source address",
+                 dial->pool->name);
+    session_end(session, CLOSE_NO_BACKEND);
 }
 
 static void attempt(struct session *session)
 {
     struct dial *dial = &session->intake->dial;
+    const struct peer *source;
 
     session->claims.backend =
         dial->destination ? dial->destination : pool_pick(dial->pool, &dial->tried);
@@ -111,7 +129,11 @@ static void attempt(struct session *session)
         return;
     }
     backend_add_session(session->claims.backend);
-    int error = start_connect(session);
+    if (!choose_source(session, &source)) {
+        pass_over(session);
+        return;
+    }
+    int error = start_connect(session, source);
     if (socket_error_is_shortage(error)) {
         handle_shortage(session, error);
     } else if (error == -EAGAIN) { /* a Unix socket's queue is full, where TCP would keep trying */

@@ -107,10 +107,12 @@ static size_t note_write(struct leg *source, size_t offered, ssize_t result)
     struct leg *sink = leg_other(source);
     size_t taken = result > 0 ? (size_t)result : 0;
 
-    if (taken > 0)
+    if (taken > 0) {
         session->state.last_progress = session->worker->now;
-    else if (result < 0 && result != -EAGAIN && result != -EINTR)
+        sink->state.unread = 0;
+    } else if (result < 0 && result != -EAGAIN && result != -EINTR) {
         relay_break(sink, (int)result);
+    }
     if (taken == offered || sink->state.broken)
         return 0;
     source->flow.backed_up = true;

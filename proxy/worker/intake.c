@@ -34,7 +34,7 @@ static bool refuse(struct session *session, enum close_reason reason)
 }
 
 /* It comes from the kernel alone: a PROXY header must not choose where we connect. */
-static bool find_original_destination(struct intake *intake, uint16_t listening_port)
+static bool find_original_destination(struct intake *intake, const struct peer *bound)
 {
     enum original_destination mode = intake->policy->original_destination;
     struct peer *destination = &intake->original_destination;
@@ -43,7 +43,7 @@ static bool find_original_destination(struct intake *intake, uint16_t listening_
         return true;
     bool found = mode == DESTINATION_REDIRECT
                      ? intercept_by_redirect(client_fd(intake), destination)
-                     : intercept_by_tproxy(client_fd(intake), listening_port, destination);
+                     : intercept_by_tproxy(client_fd(intake), bound, destination);
     intake->server = *destination;
     return found || refuse(intake->session, CLOSE_NOT_REDIRECTED);
 }
@@ -62,7 +62,7 @@ void intake_start(struct session *session, const struct entrance *entrance)
                               .policy = policy,
                               .family = entrance->family};
     session->intake = intake;
-    if (!find_original_destination(intake, entrance->port))
+    if (!find_original_destination(intake, &entrance->bound))
         return;
     enum peer_trust trust =
         policy_trust(policy, policy->needs_client ? intake_client(intake) : &intake->client);

@@ -16,6 +16,7 @@
 
 #define USUAL_READ ((size_t)16 * KIB)
 #define STALLED_AFTER_MS 250
+#define UNIX_STALLED_AFTER_MS 25
 #define ROOM_CHECK_MS 20 /* nothing tells a worker that another one has taken the last place */
 
 static struct bytes *first_bytes(struct session *session)
@@ -43,20 +44,25 @@ static bool is_full(const struct worker *worker)
     return worker->shared->sessions >= worker->shared->max_connections;
 }
 
-/* Silence in the accept queue counts, or a long queue of them would take minutes to clear. */
+/* Silence in the accept queue counts, or a long queue of them would take minutes to clear. A Unix
+ * socket does not tell that, but has no network to wait for either. */
 static bool is_stalled(const struct intake *intake)
 {
     const struct session *session = intake->session;
+    int64_t age = session->worker->now - intake->preread.began;
 
-    return session->worker->now - intake->preread.began >= STALLED_AFTER_MS ||
-           socket_inspect(session->legs[CLIENT].socket.fd).since_heard >= STALLED_AFTER_MS;
+    if (intake->family == AF_UNIX)
+        return age >= UNIX_STALLED_AFTER_MS;
+    return MAX(age, socket_inspect(session->legs[CLIENT].socket.fd).since_heard) >=
+           STALLED_AFTER_MS;
 }
 
 /* Up to half go at once, which leaves places for other workers too. */
 void preread_make_room(struct timer *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, make_room);
-    size_t kept = is_full(worker) ? worker->preread_count / 2 : SIZE_MAX;
+    bool crowded = is_full(worker) && worker->now < worker->shared->crowded_until;
+    size_t kept = crowded ? worker->preread_count / 2 : SIZE_MAX;
 
     while (worker->preread_count > kept && is_stalled(TAILQ_FIRST(&worker->prereading)))
         session_end(TAILQ_FIRST(&worker->prereading)->session, CLOSE_PREREAD_EVICTED);

@@ -63,7 +63,8 @@ void relay_break(struct leg *leg, int error)
         session_end(session, CLOSE_OUT_OF_RESOURCES);
         return;
     }
-    socket_end_input(leg->socket.fd);
+    if (!leg->state.is_unix) /* such a peer may only have stopped reading */
+        socket_end_input(leg->socket.fd);
     timeouts_note_ending(session);
     relay_settle(session);
 }

@@ -30,6 +30,7 @@ enum stream {
 
 struct leg_state {
     int64_t bytes_read;
+    int unread;     /* by a Unix peer, when the session last looked idle; 0 after a write */
     uint8_t stream; /* enum stream */
     bool is_unix;
     bool was_reset; /* broken by anything but a write to a peer that had closed */
@@ -75,7 +76,7 @@ struct claims {
 struct entrance {
     const struct policy *policy; /* in the worker's snapshot */
     int family;
-    uint16_t port;
+    struct peer bound;
 };
 
 struct session {

@@ -94,16 +94,24 @@ static void inspect(struct session *session)
 }
 
 /* A slow reader drains the kernel's queue for a long time without waking us. */
+static int64_t last_drained(struct leg *leg)
+{
+    int64_t now = leg->session->worker->now;
+    int before = leg->state.unread;
+
+    if (!leg->state.is_unix)
+        return now - socket_inspect(leg->socket.fd).since_sent;
+    leg->state.unread = socket_unread(leg->socket.fd);
+    return leg->state.unread != before ? now : 0;
+}
+
 static void check_progress(struct session *session)
 {
-    int64_t now = session->worker->now;
+    int64_t client = last_drained(&session->legs[CLIENT]);
+    int64_t backend = last_drained(&session->legs[BACKEND]);
 
-    for (const struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
-        int64_t last_sent = now - socket_inspect(leg->socket.fd).since_sent;
-
-        session->state.last_progress = MAX(session->state.last_progress, last_sent);
-    }
-    if (now >= progress_deadline(session))
+    session->state.last_progress = MAX(session->state.last_progress, MAX(client, backend));
+    if (session->worker->now >= progress_deadline(session))
         session_end(session, progress_limit(session).reason);
 }
 

@@ -7,7 +7,7 @@
 #include "routing/snapshot.h"
 #include "steering/steering.h"
 
-/* What all the workers of a process have in common. Only `sessions` changes while they listen. */
+/* What all the workers of a process have in common. Only the atomics change while they listen. */
 struct worker_shared {
     enum io_engine_kind engine;
     enum zero_copy zero_copy;
@@ -22,6 +22,7 @@ struct worker_shared {
     struct worker *workers[CONFIG_MAX_WORKERS];
     /* Includes sessions on their way from one worker to another. */
     _Alignas(CACHE_LINE) _Atomic int64_t sessions;
+    _Atomic int64_t crowded_until; /* a connection has just been seen waiting for a place */
 };
 
 enum relay_path { PATH_COPY, PATH_SPLICE, PATH_SEND_ZC, PATH_COUNT };

@@ -12,7 +12,7 @@ TRUSTING = 'require_proxy_from = "127.0.0.1";'
 
 def test_longest_prefix_decides_and_allow_refuses_the_unlisted(lab):
     lab.write("lists/allow", "\ufeff# ours\r\n10.1.2.0/24 ; a note\r\n\r\n  2001:db8::/32\r\n")
-    lab.write("lists/deny", '10.1.2.3, "10.9.0.0/16"\n2001:db8:bad::/48\n::ffff:10.7.0.0/112')
+    lab.write("lists/deny", '10.1.2.3,\n"10.9.0.0/16"\n2001:db8:bad::/48\n::ffff:10.7.0.0/112')
     proxy = lab.start([lab.backend().answer("served")], listener=TRUSTING + """
         allow = ["10.0.0.0/8", "10.9.0.0/16"]; deny = "10.1.0.0/16";
         allow_file = "lists/allow"; deny_file = "lists/deny";""")

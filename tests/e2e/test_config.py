@@ -140,7 +140,7 @@ def test_defaults_and_pools_in_place_equal_what_they_stand_for(lab):
     assert printed(lab, """
         listeners = {
           a = { bind = ":1"; pool = { backends = "a:1"; check = { port = 9; }; retries = 5; }; };
-          b = { bind = ":2"; deny = "off"; idle_timeout = "2m"; };
+          b = { bind = ":2"; deny = "${MILLRACE_UNSET:-off}"; idle_timeout = "2m"; };
           c = { bind = ":3"; pool = "c"; };
         };
         pools = { c = { backends = "c:1"; check = "off"; send_proxy = "off"; }; };
@@ -179,6 +179,9 @@ def test_mistake_in_defaults_is_reported_once(lab):
     ('routes = { sni = "a.test:443"; pool = "web"; };', "without scheme or port"),
     ('routes = { pool = "web"; sni = [' + '"a",' * 1001 + "]; from = [" + '"::1",' * 1000 + "]; };",
      "1000000 combinations"),
+    ('routes = { sni = ["a.test" "b.test"]; refuse = true; };', "a comma is missing"),
+    ('routes = { alpn = "h2,http/1.1"; refuse = true; };', "each protocol by itself"),
+    ("routes = { sni = true; refuse = true; };", "double quotes"),
     ("", "listeners.a.pool is missing"),
     ("pool = {};", "pool a.pool: backends is missing"),
     ('pool = "web"; allow = [];', "allow is empty"),
@@ -200,10 +203,12 @@ def test_mistake_in_a_listener(lab, settings, expected):
 
 
 def test_mistakes_in_a_file_of_prefixes(lab):
-    lab.write("bad.txt", "# one\r\n10.0.0.0/8\r\n10.0.0.300 and more\r\n\r\n::1/64\x1b")
+    lab.write("bad.txt", "# one\r\n10.0.0.0/8\r\n10.0.0.300 and more\r\n\r\n::1/64\x1b\n"
+              "10.0.0.0 255.0.0.0\n10.0.0.1,10.0.0.9\n10.0.0.2;10.0.0.3\n10.0.0.4;fine")
     found = errors(lab, CLEAN.replace("bind", 'deny_file = "bad.txt"; bind'))
     assert [error.split(": ")[:2] for error in found] == [
-        ["bad.txt:3", '"10.0.0.300"'], ["bad.txt:5", '"::1/64\\x1b"']]
+        ["bad.txt:3", '"10.0.0.300"'], ["bad.txt:5", '"::1/64\\x1b"'], ["bad.txt:6", '"10.0.0.0"'],
+        ["bad.txt:7", '"10.0.0.1"'], ["bad.txt:8", '"10.0.0.2"']]
 
 
 def test_empty_and_cut_off_files(lab):

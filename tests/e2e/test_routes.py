@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from harness import (eventually, in_background, payload, read_exactly, read_to_end, reset,
-                     round_trip, send_and_finish)
+from harness import (eventually, free_port, in_background, payload, read_exactly, read_to_end,
+                     reset, round_trip, send_and_finish)
 from wire import extension, hello, server_name, v1, v2
 
 pytestmark = pytest.mark.every_engine
@@ -173,6 +173,22 @@ def test_stalled_clients_cannot_crowd_out_the_rest(lab, top, listener):
         assert read_exactly(server, len(good)) == good
     round_trip(client, server)
     assert (proxy.status()["closed"]["preread_evicted"] > 0) == bool(top)
+
+
+def test_nobody_is_evicted_while_nobody_waits(lab):
+    backend = lab.backend()
+    proxy = lab.start([backend], listener=BY_NAME + 'preread_timeout = "600ms";', max_connections=1)
+    round_trip(*lab.session(proxy, backend))
+
+
+def test_pools_in_place_are_never_confused(lab):
+    ports = [free_port(), free_port()]
+    common, own = [lab.backend().greet(text).address for text in [b"common", b"own"]]
+    lab.start([], body=f"""defaults = {{ listener = {{ pool = {{ backends = "{common}"; }}; }}; }};
+        listeners = {{ other = {{ bind = "127.0.0.1:{ports[0]}"; }};
+                       listener = {{ bind = "127.0.0.1:{ports[1]}";
+                                     pool = {{ backends = "{own}"; }}; }}; }};""")
+    assert [lab.fetch(port)[0] for port in ports] == [b"common", b"own"]
 
 
 def test_memory_of_stalled_hellos_is_bounded(lab):

@@ -101,16 +101,28 @@ def session_across(lab, hosts, version, port, target=None):
 def test_forwards_to_the_original_destination_and_nowhere_else(hosts, lab, mode):
     proxy = start_interceptor(lab, mode, user="nobody")
     for version in [4, 6]:
-        for port in [80, PORT]:
-            client, backend = session_across(lab, hosts, version, port)
-            with client, backend.accept() as server:
-                round_trip(client, server)
+        client, backend = session_across(lab, hosts, version, 80)
+        with client, backend.accept() as server:
+            round_trip(client, server)
         with inside(hosts[0]):
             assert lab.fetch(PORT, PROXY[version]) == (b"", "reset")
-    for host in ["127.0.0.1", "127.0.0.5", "::1", PROXY[4]]:
+    shell("ip -6 route add local fd00:5::/64 dev lo")
+    for host in ["127.0.0.1", "127.0.0.5", "::1", PROXY[4], "fd00:5::9"]:
         assert lab.fetch(PORT, host) == (b"", "reset")
-    assert proxy.endings()["not_redirected"] == 6
-    assert sum(proxy.per_worker("accepted")) == 10
+    assert proxy.endings()["not_redirected"] == 7
+    assert sum(proxy.per_worker("accepted")) == 9
+
+
+def test_divert_rule_alone_opens_no_way_to_other_hosts(hosts, lab):
+    """Without `socket wildcard 0`, that rule also hands the listener packets for its own port."""
+    divert_to_transparent_sockets()
+    proxy = lab.start([], body=f"""listeners = {{
+        main = {{ bind = ":{PORT}"; original_destination = "tproxy"; }}; }};""")
+    with inside(hosts[1]):
+        lab.backend(SERVER[4], PORT).greet(b"reached")
+    with inside(hosts[0]):
+        assert lab.fetch(PORT, SERVER[4]) == (b"", "reset")
+    assert proxy.endings() == {"not_redirected": 1}
 
 
 def test_proxy_header_cannot_choose_the_destination(hosts, lab):
@@ -137,15 +149,15 @@ def test_fully_transparent(hosts, lab, version):
 
 def test_connects_from_the_clients_address_with_one_capability(hosts, lab):
     divert_to_transparent_sockets()
-    proxy = lab.start([f"{SERVER[4]}:80"], bind=":{port}", pool='source = "client"; retries = 0;',
-                      user="nobody")
+    proxy = lab.start([f"[{SERVER[6]}]:80", f"{SERVER[4]}:80"], user="nobody",
+                      bind=':{port}", "unix:@front', pool='source = "client"; retries = 0;')
     assert "CapPrm:\t0000000000002000" in open(f"/proc/{proxy.process.pid}/status").read()
     client, backend = session_across(lab, hosts, 4, 80, (proxy.port, PROXY[4]))
     server = lab.keep(backend.accept())
     assert server.getpeername()[0] == CLIENT[4]
     round_trip(client, server)
-    with inside(hosts[0]):
-        assert lab.fetch(proxy.port, PROXY[6]) == (b"", "reset")
+    assert read_to_end(lab.connect_unix("@front"))[0] == b""
+    assert [each["connect_failures"] for each in proxy.backends()] == [0, 0]
 
 
 def test_missing_capability_is_named(private_network, lab):
@@ -184,6 +196,8 @@ def test_free_bind(private_network, lab):
     assert result.returncode == 1 and "10.9.9.9:80" in result.stderr
     assert "free_bind" in result.stderr
 
-    proxy = lab.start([backend], bind="10.9.9.9:{port}", listener="free_bind = true;", workers=2)
+    proxy = lab.start([backend], bind="10.9.9.9:{port}", listener="free_bind = true;", workers=2,
+                      pool='source = "10.9.9.9";')
+    assert proxy.logged("source 10.9.9.9, which is not an address of this host")
     shell("ip address add 10.9.9.9/32 dev lo")
     assert lab.fetch(proxy.port, "10.9.9.9") == (b"hi", "fin")

@@ -5,6 +5,7 @@ import pwd
 import signal
 import socket
 import stat
+import time
 
 import pytest
 
@@ -60,6 +61,29 @@ def test_unix_client_gets_the_bytes_before_a_reset_and_then_an_error_on_writing(
     assert read_to_end(client)[0] == b"cut sho"
     with pytest.raises(BrokenPipeError):
         client.sendall(b"x")
+
+
+@pytest.mark.every_engine
+def test_unix_backend_that_stops_reading_can_still_finish_its_reply(lab):
+    proxy, client, server = unix_session(lab, "tcp", "file")
+    round_trip(client, server)
+    server.shutdown(socket.SHUT_RD)
+    client.sendall(b"unwanted")
+    eventually(lambda: proxy.bytes_by_path()["copy"] == 16)
+    for part in [b"one", b"two"]:
+        server.sendall(part)
+        assert read_exactly(client, 3) == part
+
+
+@pytest.mark.every_engine
+def test_slow_unix_reader_is_not_idle_and_a_stopped_one_is(lab):
+    proxy, client, server = unix_session(lab, "file", "tcp", listener='idle_timeout = "700ms";')
+    fill(server, bytes(32 << 20))
+    for _ in range(20):
+        read_exactly(client, 16384)
+        time.sleep(0.1)  # the reader's pace
+    assert proxy.status()["sessions"] == 1
+    assert proxy.endings() == {"idle_timeout": 1}
 
 
 @pytest.mark.every_engine
@@ -131,8 +155,12 @@ def test_draining_instance_leaves_the_path_to_the_next(lab):
 @pytest.mark.parametrize("top", [{}, {"user": "nobody"}])
 def test_mode_and_owner(lab, top):
     require_root()
-    unix_session(lab, "file", "tcp", listener='socket_mode = 0620; socket_owner = "daemon:mail";',
-                 **top)
+    lab.folder.chmod(0o1777)
+    for _ in range(2):  # the second finds a stale socket that is not its user's
+        proxy = lab.start([lab.backend()], bind=f"unix:{lab.folder}/front", **top,
+                          listener='socket_mode = 0620; socket_owner = "daemon:mail";')
+        proxy.signal(signal.SIGKILL)
+        proxy.wait()
     status = os.stat(lab.folder / "front")
     assert (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (
         0o620, pwd.getpwnam("daemon").pw_uid, grp.getgrnam("mail").gr_gid)
