@@ -77,7 +77,9 @@ def test_unix_backend_that_stops_reading_can_still_finish_its_reply(lab):
 
 @pytest.mark.every_engine
 def test_slow_unix_reader_is_not_idle_and_a_stopped_one_is(lab):
-    proxy, client, server = unix_session(lab, "file", "tcp", listener='idle_timeout = "700ms";')
+    # Reading shows only when a whole kernel buffer is gone, and spliced ones can be very large.
+    proxy, client, server = unix_session(lab, "file", "tcp", listener='idle_timeout = "700ms";',
+                                         zero_copy="off")
     fill(server, bytes(32 << 20))
     for _ in range(20):
         read_exactly(client, 16384)
