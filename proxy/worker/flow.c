@@ -264,6 +264,16 @@ static void on_readable(struct io_socket *socket)
     flow_advance(source);
 }
 
+/* A full buffer is usually the start of a larger message, which is cheaper to send in one piece. */
+static void top_up(struct leg *source)
+{
+    char *scratch = source->session->worker->scratch;
+    size_t length = read_now(source, scratch, SCRATCH_SIZE, PATH_COPY);
+
+    if (length > 0)
+        end_on_failure(source, bytes_append(&source->flow.held, scratch, length));
+}
+
 static void on_received(struct io_socket *socket, int result, struct io_buffer *buffer)
 {
     struct leg *source = leg_of(socket);
@@ -274,13 +284,16 @@ static void on_received(struct io_socket *socket, int result, struct io_buffer *
         return;
     }
     bool wanted = note_read(source, buffer->length, PATH_COPY);
-    if (wanted && can_send_now(source)) {
+    bool can_send = wanted && can_send_now(source);
+    if (can_send && (buffer->length < buffer->capacity || socket->input != IO_IDLE)) {
         io_send(io, &leg_other(source)->socket, buffer);
         return;
     }
     if (wanted)
         end_on_failure(source, bytes_append(&source->flow.held, buffer->data, buffer->length));
     io_release(io, buffer);
+    if (can_send)
+        top_up(source);
     flow_advance(source);
 }
 

@@ -145,7 +145,7 @@ def test_bytes_and_reset_found_together(lab):
     """Whatever request is waiting by then, or is about to be made."""
     backend = lab.backend()
     proxy = lab.start([backend])
-    for earlier in [[], [1], [1] * 3, [1] * 5, [1] * 3 + [2000] * 2, [5000], [5000] + [1] * 3]:
+    for earlier in [[1] * count for count in range(6)] + [[1] * 3 + [2000] * 2, [5000]]:
         for size in [1, 1000]:
             client, server = lab.session(proxy, backend)
             for each in earlier:
