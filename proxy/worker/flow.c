@@ -1,5 +1,5 @@
 /*
- * A flow reads once per turn of the loop, at most its quota, and only when everything read before
+ * A flow takes about its quota at most in a turn of the loop, and only when everything read before
  * has been written. What the other socket does not take at once leaves the shared buffers for the
  * flow's own `held`, so a slow reader delays nobody else.
  *
