@@ -9,6 +9,9 @@
 #include "base/log.h"
 #include "io/listen.h"
 
+#define FIRST_PAUSE_US 10000
+#define LONGEST_PAUSE_US 640000
+
 struct binder {
     struct bindings *bindings;
     struct listener *listener;
@@ -41,6 +44,19 @@ static const char *remedy(int error, bool is_unix)
     }
 }
 
+/* The sockets of a killed instance outlive it by a moment, until the kernel has freed its rings. */
+static int open_patiently(const struct listen_options *options, int *fds, size_t count)
+{
+    int error = listen_open_group(options, fds, count);
+
+    for (useconds_t pause = FIRST_PAUSE_US; error == -EADDRINUSE && pause <= LONGEST_PAUSE_US;
+         pause *= 2) {
+        usleep(pause);
+        error = listen_open_group(options, fds, count);
+    }
+    return error;
+}
+
 static int add_address(struct binder *binder, const union address *address, bool both_families)
 {
     size_t count = address->any.sa_family == AF_UNIX ? 1 : binder->workers;
@@ -48,7 +64,7 @@ static int add_address(struct binder *binder, const union address *address, bool
 
     binder->options.address = *address;
     binder->options.both_families = both_families;
-    int error = binding ? listen_open_group(&binder->options, binding->sockets, count) : -ENOMEM;
+    int error = binding ? open_patiently(&binder->options, binding->sockets, count) : -ENOMEM;
     if (error) {
         free(binding);
         return error;

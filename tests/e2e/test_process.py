@@ -84,6 +84,16 @@ def test_other_signals_end_nothing(lab):
     round_trip(client, server)
 
 
+@pytest.mark.every_engine
+def test_restart_straight_after_a_kill(lab):
+    backend, port = lab.backend(), free_port()
+    for _ in range(3):
+        proxy = lab.start([backend], port=port)
+        round_trip(*lab.session(proxy, backend))
+        proxy.signal(signal.SIGKILL)
+        proxy.wait()
+
+
 def test_busy_port(lab):
     taken = lab.backend()
     result = lab.run("-l", taken.address, "-b", lab.backend().address)
