@@ -58,7 +58,7 @@ static struct pool_config *link_pool(struct loader *loader, const struct pool_na
 
 static void require_backends(struct loader *loader, const struct pool_config *pool, unsigned line)
 {
-    if (pool && !pool->backends.items)
+    if (!pool->backends.items)
         source_error(loader->source, line,
                      "pool %s: backends is missing; add it, as in backends = [\"127.0.0.1:8080\"];",
                      pool->name.text);

@@ -218,9 +218,14 @@ const struct setting *schema_find(const struct schema *schema, const char *name)
     return NULL;
 }
 
+bool value_is_number(enum setting_type type)
+{
+    return type <= SETTING_CHOICE;
+}
+
 size_t setting_size(const struct setting *setting)
 {
-    if (setting->type <= SETTING_CHOICE)
+    if (value_is_number(setting->type))
         return sizeof(int64_t);
     if (!setting->schema)
         return sizeof(struct config_text);

@@ -62,5 +62,7 @@ extern const struct schema config_schema;
 extern const struct schema pool_schema;
 
 const struct setting *schema_find(const struct schema *schema, const char *name);
+/* Whether a setting of this type is stored as an int64_t. */
+bool value_is_number(enum setting_type type);
 size_t setting_size(const struct setting *setting);
 const char *const *setting_words(const struct setting *setting, const struct config_words *words);

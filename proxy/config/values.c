@@ -21,11 +21,6 @@ static const struct unit {
     int64_t milliseconds;
 } units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
 
-bool value_is_number(enum setting_type type)
-{
-    return type <= SETTING_CHOICE;
-}
-
 /* Reads the digits at `*text` and moves past them. */
 static bool take_digits(const char **text, int64_t *value)
 {

@@ -5,9 +5,7 @@
 
 #define VALUE_TEXT_SIZE 256
 
-/* Whether a setting of this type is stored as an int64_t. */
-bool value_is_number(enum setting_type type);
-/* For such a setting. False if the text is not one of its values. */
+/* For a setting stored as a number. False if the text is not one of its values. */
 bool value_parse(const struct setting *setting, const struct config_words *words, const char *text,
                  int64_t *value);
 /* As it would stand in a file. */

@@ -79,8 +79,7 @@ static bool start_workers(struct instance *instance, enum io_engine_kind engine,
                 worker_status(instance->shared.workers[0]).has_send_zc ? "send_zc" : "off";
         return true;
     }
-    while (instance->shared.worker_count > 0)
-        worker_stop(instance->shared.workers[--instance->shared.worker_count]);
+    workers_stop(&instance->shared);
     snprintf(why, CHOICE_NOTE_SIZE, "%s: %s%s", step, strerror(-error),
              engine == IO_ENGINE_URING ? explain_ring_error(error) : "");
     return false;

@@ -138,8 +138,7 @@ bool instance_run(struct instance *instance)
 
 void instance_close(struct instance *instance)
 {
-    while (instance->shared.worker_count > 0)
-        worker_stop(instance->shared.workers[--instance->shared.worker_count]);
+    workers_stop(&instance->shared);
     checkers_stop(&instance->checkers);
     bindings_close(&instance->bindings);
     steering_close(instance->shared.steering);

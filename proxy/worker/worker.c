@@ -176,6 +176,12 @@ void worker_stop(struct worker *worker)
     join_and_free(worker->thread, worker);
 }
 
+void workers_stop(struct worker_shared *shared)
+{
+    while (shared->worker_count > 0)
+        worker_stop(shared->workers[--shared->worker_count]);
+}
+
 struct worker_status worker_status(const struct worker *worker)
 {
     const struct worker_counters *counters = &worker->counters;

@@ -48,6 +48,8 @@ int worker_start(struct worker **worker, struct worker_shared *shared, unsigned 
                  const char **failed_step);
 /* Ends the thread and frees it. No worker may have sessions, and this one no sockets. */
 void worker_stop(struct worker *worker);
+/* The same for all of `shared->workers`. */
+void workers_stop(struct worker_shared *shared);
 
 /* Does not wait for the worker, so it also answers for a stalled one. */
 struct worker_status worker_status(const struct worker *worker);
