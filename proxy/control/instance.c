@@ -8,6 +8,7 @@
 
 #include "base/access_log.h"
 #include "base/clock.h"
+#include "base/ledger.h"
 #include "base/thread.h"
 #include "control/choices.h"
 #include "control/generation.h"
@@ -37,6 +38,7 @@ static void size_up(struct instance *instance, const struct config *config)
     instance->shared.pipe_size = sizing->pipe_size;
     instance->shared.receive_buffer = sizing->receive_buffer;
     instance->shared.memory_budget = sizing->memory_budget;
+    ledger_set_budget(sizing->memory_budget);
     instance->shared.preread_budget = sizing->preread_budget;
     if (getrandom(&instance->shared.process_id, sizeof(uint64_t), 0) < 0)
         instance->shared.process_id = (uint64_t)time(NULL) << 32 | (uint64_t)getpid();
