@@ -3,6 +3,14 @@
 
 #include <linux/types.h>
 
+/* Tells the reuseport groups apart: what their sockets are bound to. */
+struct steer_group {
+    __u32 ip[4];
+    __u32 family;
+    __u32 port; /* in host order */
+    __u32 device;
+};
+
 /* One per worker, in a memory-mapped array, each on a cache line of its own. */
 struct steer_load {
     /* On CLOCK_MONOTONIC. Past this time the worker counts as stalled. */

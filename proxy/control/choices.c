@@ -17,9 +17,7 @@ static int try_steering(struct instance *instance)
 
     for (unsigned worker = 0; worker < instance->sizing.workers; worker++)
         cpus[worker] = cpu_of(instance, worker);
-    int error = steering_open(&instance->shared.steering, (unsigned)instance->sizing.workers, cpus);
-
-    return error ? error : steering_attach(instance->shared.steering, NULL);
+    return steering_open(&instance->shared.steering, (unsigned)instance->sizing.workers, cpus);
 }
 
 bool choose_steering(struct instance *instance)

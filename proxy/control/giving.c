@@ -16,6 +16,7 @@
 #include "control/counts.h"
 #include "control/messages.h"
 #include "control/notify.h"
+#include "control/serving.h"
 #include "worker/freeze.h"
 #include "worker/survey.h"
 
@@ -383,7 +384,11 @@ static void freeze_and_commit(struct giving *giving)
 static void let_go(struct giving *giving, bool is_committed)
 {
     struct worker_shared *shared = &giving->instance->shared;
+    struct binding *binding;
 
+    STAILQ_FOREACH (binding, &giving->instance->bindings, link)
+        if (is_committed)
+            serving_stop_steering(giving->instance, binding);
     for (size_t index = 0; index < shared->worker_count; index++)
         if (giving->freezes[index])
             (is_committed ? freeze_retire : freeze_thaw)(giving->freezes[index]);

@@ -50,7 +50,7 @@ void serving_steer(int fd, short events, void *argument)
         int error = steering_attach(instance->shared.steering, binding_fds(binding));
         if (error == -EBUSY && clock_now() < instance->started_at + STEERING_PATIENCE_MS) {
             clock_arm(instance->timers[TIMER_STEERING], STEERING_RETRY_MS);
-            return;
+            continue;
         }
         if (error)
             complain(binding, "steer, and leave to the kernel's hash,", error);
@@ -90,10 +90,18 @@ static void serve(struct instance *instance, struct binding *binding)
     hand_out(instance, binding);
 }
 
+void serving_stop_steering(const struct instance *instance, struct binding *binding)
+{
+    if (binding->is_steered && binding_count(binding) > 0)
+        steering_forget(instance->shared.steering, binding_fds(binding)[0]);
+    binding->is_steered = false;
+}
+
 static void withdraw(const struct instance *instance, struct binding *binding)
 {
     const struct worker_shared *shared = &instance->shared;
 
+    serving_stop_steering(instance, binding);
     /* What is queued on an inherited socket is served, if its listener is still there. */
     if (!binding->is_served && binding->inherited_listener &&
         (binding->policy = snapshot_find_named(instance->snapshot, binding->inherited_listener)))

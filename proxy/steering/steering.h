@@ -1,6 +1,7 @@
 /* Loads the program in bpf/, and carries the workers' loads to it. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* A worker that has not reported for three of these periods gets no new connections. */
@@ -8,13 +9,18 @@
 
 struct steering;
 
-/* Both need CAP_BPF, and return 0 or a negative errno. `cpus` has the CPU that each worker is
- * pinned to, or a negative number. */
+/* These three need CAP_BPF, and return 0 or a negative errno. */
+
+/* `cpus` has the CPU that each worker is pinned to, or a negative number. */
 int steering_open(struct steering **steering, unsigned worker_count, const int *cpus);
-/* `fds` is one reuseport group, with a socket for each worker in order. The program stays attached
- * for as long as the group exists. With NULL, it only tries to load the program. */
+/* Loads now what that many groups in all need, so that steering_attach() allocates nothing. */
+int steering_make_room(struct steering *steering, size_t groups);
+/* `fds` is one reuseport group, with a socket for each worker in order. */
 int steering_attach(struct steering *steering, const int *fds);
 
+/* Leaves the socket's group to the kernel's hash and frees its place. Another process can then
+ * steer it at once. */
+void steering_forget(struct steering *steering, int fd);
 /* Takes any program off the socket's group, which needs no capability. The kernel lets go of the
  * sockets a moment later, and until then steering_attach() gives -EBUSY. */
 void steering_detach(int fd);
