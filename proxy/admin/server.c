@@ -113,7 +113,7 @@ void admin_server_follow(struct admin_server *server, struct instance *instance)
 
     server->instance = instance;
     stop_listening(server);
-    STAILQ_FOREACH (binding, &instance->bindings, link)
+    STAILQ_FOREACH (binding, &instance->bindings.all, link)
         if (binding->role == BINDING_ADMIN &&
             !(server->listener =
                   doorway_open(instance->base, binding_fds(binding)[0], on_accept, server)))

@@ -127,7 +127,7 @@ void status_port_follow(struct status_port *port, struct instance *instance)
     const struct binding *binding;
 
     stop_listening(port);
-    STAILQ_FOREACH (binding, &instance->bindings, link)
+    STAILQ_FOREACH (binding, &instance->bindings.all, link)
         if (binding->role == BINDING_STATUS && !serve_on(port, instance, binding_fds(binding)[0]))
             log_error("cannot serve the status port: out of descriptors or memory");
 }

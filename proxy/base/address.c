@@ -104,6 +104,16 @@ bool endpoint_literal(const struct endpoint *endpoint, union address *address)
 
     if (endpoint->is_unix)
         return address_from_path(address, endpoint->host);
+    /* getaddrinfo() allocates, so it is used only to read a zone. */
+    if (!strchr(endpoint->host, '%')) {
+        bool is_v6 = strchr(endpoint->host, ':');
+
+        memset(address, 0, sizeof(*address));
+        address->any.sa_family = is_v6 ? AF_INET6 : AF_INET;
+        address_set_port(address, endpoint->port);
+        return inet_pton(address->any.sa_family, endpoint->host,
+                         is_v6 ? (void *)&address->v6.sin6_addr : &address->v4.sin_addr) == 1;
+    }
     if (look_up(endpoint, AI_NUMERICHOST, &found) != 0)
         return false;
     *address = address_of(found, endpoint->port);
@@ -122,12 +132,15 @@ const char *endpoint_resolve(const struct endpoint *endpoint, union address **ad
                              size_t *count)
 {
     struct addrinfo *found;
+    union address literal;
     size_t total = 1;
 
-    if (endpoint->is_unix) {
-        *addresses = malloc(sizeof(**addresses));
-        *count = *addresses && endpoint_literal(endpoint, *addresses);
-        return *count ? NULL : "out of memory";
+    if (endpoint_literal(endpoint, &literal)) {
+        if (!(*addresses = malloc(sizeof(literal))))
+            return "out of memory";
+        **addresses = literal;
+        *count = 1;
+        return NULL;
     }
     int error = look_up(endpoint, 0, &found);
     if (error)

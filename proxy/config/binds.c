@@ -1,6 +1,7 @@
 /* Finds addresses that two listeners want, or a listener and the status port. */
 #include <stdlib.h>
 
+#include "base/address_index.h"
 #include "config/loader.h"
 
 /* A bind address that can be compared without the resolver. */
@@ -9,20 +10,24 @@ struct bound {
     const struct config_text *text;
     union address address;
     bool both_families;
-    struct bound *same_port;
+    struct address_entry entry;
 };
 
 struct bound_table {
-    struct bound *by_port[UINT16_MAX + 1];
+    struct address_index index;
     size_t count;
     struct bound entries[];
 };
 
-static bool clash(const struct bound *first, const struct bound *second)
+static bool clash(struct address_entry *entry, const void *wanted)
 {
-    return first->both_families || second->both_families ||
-           address_equal(&first->address, &second->address) ||
-           address_overlaps(&first->address, &second->address);
+    const struct bound *first = CONTAINER_OF(entry, struct bound, entry);
+    const struct bound *second = wanted;
+
+    return address_port(&first->address) == address_port(&second->address) &&
+           (first->both_families || second->both_families ||
+            address_equal(&first->address, &second->address) ||
+            address_overlaps(&first->address, &second->address));
 }
 
 /* `listener` is NULL for the status port, which comes last. */
@@ -32,22 +37,24 @@ static void add_bind(struct bound_table *table, struct source *source,
     struct endpoint endpoint = config_endpoint(text);
     struct bound *bound = &table->entries[table->count];
 
-    *bound = (struct bound){listener, text, .both_families = !endpoint.host[0],
-                            .same_port = table->by_port[endpoint.port]};
-    if (!bound->both_families && !endpoint_literal(&endpoint, &bound->address))
+    *bound = (struct bound){listener, text, .both_families = !endpoint.host[0]};
+    if (bound->both_families)
+        bound->address.v4 = (struct sockaddr_in){AF_INET, .sin_port = htons(endpoint.port)};
+    else if (!endpoint_literal(&endpoint, &bound->address))
         return;
-    for (const struct bound *other = bound->same_port; other; other = other->same_port) {
-        if (clash(other, bound)) {
-            source_error(source, text->line,
-                         "%s%s%s = \"%s\": listener %s already has it, as \"%s\"; "
-                         "use another port or address",
-                         listener ? "listeners." : "",
-                         listener ? listener->name.text : "status_listen", listener ? ".bind" : "",
-                         text->text, other->listener->name.text, other->text->text);
-            return;
-        }
+    struct address_entry *taken = address_index_find(&table->index, &bound->address, clash, bound);
+    if (taken) {
+        const struct bound *other = CONTAINER_OF(taken, struct bound, entry);
+
+        source_error(source, text->line,
+                     "%s%s%s = \"%s\": listener %s already has it, as \"%s\"; "
+                     "use another port or address",
+                     listener ? "listeners." : "", listener ? listener->name.text : "status_listen",
+                     listener ? ".bind" : "", text->text, other->listener->name.text,
+                     other->text->text);
+        return;
     }
-    table->by_port[endpoint.port] = bound;
+    address_index_add(&table->index, &bound->entry, &bound->address);
     table->count++;
 }
 

@@ -46,6 +46,33 @@ static const char *remedy(int error, bool is_unix)
     }
 }
 
+void bindings_init(struct bindings *bindings)
+{
+    *bindings = (struct bindings){.all = STAILQ_HEAD_INITIALIZER(bindings->all)};
+}
+
+void bindings_add(struct bindings *bindings, struct binding *binding)
+{
+    STAILQ_INSERT_TAIL(&bindings->all, binding, link);
+    address_index_add(&bindings->index, &binding->index_entry, &binding->options.address);
+}
+
+static void move_all(struct bindings *to, struct bindings *from)
+{
+    STAILQ_INIT(&to->all);
+    STAILQ_CONCAT(&to->all, &from->all);
+    to->index = from->index;
+}
+
+void bindings_swap(struct bindings *first, struct bindings *second)
+{
+    struct bindings aside;
+
+    move_all(&aside, first);
+    move_all(first, second);
+    move_all(second, &aside);
+}
+
 bool binding_add_socket(struct binding *binding, int fd)
 {
     if (bytes_append(&binding->sockets, &fd, sizeof(fd)) == 0)
@@ -59,7 +86,7 @@ bool binding_add_socket(struct binding *binding, int fd)
 static int open_patiently(const struct binder *binder, struct binding *binding)
 {
     useconds_t longest =
-        STAILQ_EMPTY(binder->current) ? LONGEST_PAUSE_US : LONGEST_PAUSE_WHILE_SERVING_US;
+        STAILQ_EMPTY(&binder->current->all) ? LONGEST_PAUSE_US : LONGEST_PAUSE_WHILE_SERVING_US;
     size_t count = binding_is_grouped(binding) ? binder->workers : 1;
     int fds[CONFIG_MAX_WORKERS];
     int error = listen_open_group(&binding->options, fds, count);
@@ -78,15 +105,20 @@ static int open_patiently(const struct binder *binder, struct binding *binding)
     return error;
 }
 
-static bool is_same_place(const struct binding *first, const struct binding *second)
+static bool is_same_place(struct address_entry *entry, const void *wanted)
 {
+    const struct binding *first = CONTAINER_OF(entry, struct binding, index_entry);
+    const struct binding *second = wanted;
+
     return first->role == second->role &&
            first->options.both_families == second->options.both_families &&
            address_equal(&first->options.address, &second->options.address);
 }
 
-static bool overlaps(const struct binding *first, const struct binding *second)
+static bool overlaps(struct address_entry *entry, const void *wanted)
 {
+    const struct binding *first = CONTAINER_OF(entry, struct binding, index_entry);
+    const struct binding *second = wanted;
     const union address *one = &first->options.address;
     const union address *other = &second->options.address;
 
@@ -98,22 +130,21 @@ static bool overlaps(const struct binding *first, const struct binding *second)
 }
 
 static struct binding *find(const struct bindings *bindings, const struct binding *wanted,
-                            bool (*fits)(const struct binding *first, const struct binding *second))
+                            address_test *fits)
 {
-    struct binding *binding = STAILQ_FIRST(bindings);
+    struct address_entry *entry =
+        address_index_find(&bindings->index, &wanted->options.address, fits, wanted);
 
-    while (binding && !fits(binding, wanted))
-        binding = STAILQ_NEXT(binding, link);
-    return binding;
+    return entry ? CONTAINER_OF(entry, struct binding, index_entry) : NULL;
 }
 
 /* Status sockets do not share their port, until they have to. */
 static int open_beside(const struct binder *binder, struct binding *binding)
 {
-    const struct binding *rival;
+    struct binding *rival;
 
-    STAILQ_FOREACH (rival, binder->current, link)
-        if (overlaps(rival, binding))
+    STAILQ_FOREACH (rival, &binder->current->all, link)
+        if (overlaps(&rival->index_entry, binding))
             socket_set_option(binding_fds(rival)[0], SOL_SOCKET, SO_REUSEPORT, 1);
     int fd = listen_join(&binding->options);
     return fd < 0 ? fd : binding_add_socket(binding, fd) ? 0 : -ENOMEM;
@@ -166,7 +197,7 @@ static int add_address(struct binder *binder, const union address *address, bool
     if (error)
         destroy(binding);
     else
-        STAILQ_INSERT_TAIL(binder->plan, binding, link);
+        bindings_add(binder->plan, binding);
     return error;
 }
 
@@ -274,7 +305,7 @@ static bool add_admin_socket(struct binder *binder, const char *setting)
     union address address;
 
     if (is_default && !admin_find_default(&address)) {
-        if (STAILQ_EMPTY(binder->current))
+        if (STAILQ_EMPTY(&binder->current->all))
             log_info(
                 "running without an admin socket: neither /run/millrace nor XDG_RUNTIME_DIR is a "
                 "writable folder; set admin_socket to get one");
@@ -314,7 +345,7 @@ void bindings_inherit(struct bindings *plan)
 {
     struct binding *binding;
 
-    STAILQ_FOREACH (binding, plan, link) {
+    STAILQ_FOREACH (binding, &plan->all, link) {
         struct binding *before = binding->predecessor;
 
         if (!before)
@@ -340,9 +371,9 @@ void binding_remove_file(struct binding *binding)
 
 void bindings_close(struct bindings *bindings)
 {
-    for (struct binding *binding = STAILQ_FIRST(bindings), *next; binding; binding = next) {
+    for (struct binding *binding = STAILQ_FIRST(&bindings->all), *next; binding; binding = next) {
         next = STAILQ_NEXT(binding, link);
         destroy(binding);
     }
-    STAILQ_INIT(bindings);
+    bindings_init(bindings);
 }

@@ -3,6 +3,7 @@
 
 #include <sys/queue.h>
 
+#include "base/address_index.h"
 #include "control/sizing.h"
 #include "io/listen.h"
 #include "routing/snapshot.h"
@@ -24,9 +25,13 @@ struct binding {
     struct binding *predecessor; /* in a plan: the binding whose sockets it will take */
     char *inherited_listener;    /* in a takeover: the name of the one that had it */
     STAILQ_ENTRY(binding) link;
+    struct address_entry index_entry;
 };
 
-STAILQ_HEAD(bindings, binding);
+struct bindings {
+    STAILQ_HEAD(, binding) all;
+    struct address_index index;
+};
 
 static inline size_t binding_count(const struct binding *binding)
 {
@@ -42,6 +47,12 @@ static inline int *binding_fds(const struct binding *binding)
 {
     return (void *)binding->sockets.storage;
 }
+
+/* Makes it empty. */
+void bindings_init(struct bindings *bindings);
+/* Takes over the binding, whose address must be set. */
+void bindings_add(struct bindings *bindings, struct binding *binding);
+void bindings_swap(struct bindings *first, struct bindings *second);
 
 /* Adds a binding for every address of the config, and listens on those that `current` does not have
  * or overlap. On failure it logs the cause and returns false. */

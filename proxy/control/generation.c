@@ -23,7 +23,7 @@ static void size_up(struct generation *next, const struct instance *instance)
 bool generation_prepare(struct generation *next, struct instance *instance, struct config *config)
 {
     *next = (struct generation){.config = config, .access_log_fd = -1};
-    STAILQ_INIT(&next->bindings);
+    bindings_init(&next->bindings);
     size_up(next, instance);
     next->snapshot = topology_build(config, instance->snapshot, &instance->fleets);
     return next->snapshot && privileges_suffice(config) &&
@@ -38,7 +38,7 @@ static void note_successors(const struct bindings *plan, const struct snapshot *
 {
     const struct binding *binding;
 
-    STAILQ_FOREACH (binding, plan, link) {
+    STAILQ_FOREACH (binding, &plan->all, link) {
         const struct policy *before = binding->predecessor ? binding->predecessor->policy : NULL;
 
         if (before && before->listener != binding->policy->listener &&
@@ -58,10 +58,7 @@ void generation_swap(struct generation *next, struct instance *instance)
     instance->snapshot = snapshot;
     note_successors(&next->bindings, snapshot);
     bindings_inherit(&next->bindings);
-    struct bindings plan = STAILQ_HEAD_INITIALIZER(plan);
-    STAILQ_CONCAT(&plan, &next->bindings);
-    STAILQ_CONCAT(&next->bindings, &instance->bindings);
-    STAILQ_CONCAT(&instance->bindings, &plan);
+    bindings_swap(&next->bindings, &instance->bindings);
 
     log_configure((enum log_level)config->log_level, (enum log_format)config->log_format);
     instance->shared.max_connections = next->sizing.max_connections;

@@ -218,7 +218,7 @@ static void offer(struct giving *giving)
     struct fleet *fleet;
 
     fields_append(&giving->channel.output, GREETING, strlen(GREETING));
-    STAILQ_FOREACH (binding, &instance->bindings, link)
+    STAILQ_FOREACH (binding, &instance->bindings.all, link)
         offer_binding(giving, binding);
     TAILQ_FOREACH (fleet, &instance->fleets.all, link) {
         message_pool(
@@ -242,9 +242,9 @@ static uint64_t number_listener(struct giving *giving, struct listener *listener
     struct listener *const *sent = (void *)giving->listeners.storage;
     size_t count = giving->listeners.length / sizeof(struct listener *);
 
-    for (size_t index = 0; index < count; index++)
-        if (sent[index] == listener)
-            return index + 1;
+    if (listener->message_number - 1 < count && sent[listener->message_number - 1] == listener)
+        return listener->message_number;
+    listener->message_number = count + 1;
     struct listener_message message = {listener->name,
                                        {.idle_timeout = listener->idle_timeout,
                                         .half_close_timeout = listener->half_close_timeout,
@@ -386,7 +386,7 @@ static void let_go(struct giving *giving, bool is_committed)
     struct worker_shared *shared = &giving->instance->shared;
     struct binding *binding;
 
-    STAILQ_FOREACH (binding, &giving->instance->bindings, link)
+    STAILQ_FOREACH (binding, &giving->instance->bindings.all, link)
         if (is_committed)
             serving_stop_steering(giving->instance, binding);
     for (size_t index = 0; index < shared->worker_count; index++)
@@ -422,7 +422,7 @@ void giving_run(struct instance *instance, int fd)
     } else {
         notify("MAINPID=%d", peer_of(fd).pid); /* before our exit could be taken for the end */
         log_info("taken over; sessions handed on: %ld", (long)giving.transfer_count);
-        STAILQ_FOREACH (binding, &instance->bindings, link)
+        STAILQ_FOREACH (binding, &instance->bindings.all, link)
             binding->owns_file = false;
         instance->state = INSTANCE_TAKEN_OVER;
         event_base_loopbreak(instance->base);

@@ -139,7 +139,7 @@ static void begin(struct instance *instance, const struct config *config)
 {
     instance->mailbox.fd = -1;
     instance->started_at = clock_now();
-    STAILQ_INIT(&instance->bindings);
+    bindings_init(&instance->bindings);
     log_configure((enum log_level)config->log_level, (enum log_format)config->log_format);
     size_up(instance, config);
 }

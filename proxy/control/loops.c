@@ -25,20 +25,15 @@ static bool is_of_this_host(const union address *address)
     return found;
 }
 
-static bool arrives_at(const struct binding *binding, union address target)
+static bool arrives_at(const struct binding *binding, const union address *target)
 {
-    if (address_port(&target) != address_port(&binding->options.address))
+    if (address_port(target) != address_port(&binding->options.address))
         return false;
-    /* Connecting to a wildcard reaches the loopback address. */
-    if (address_is_wildcard(&target) && target.any.sa_family == AF_INET)
-        target.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    else if (address_is_wildcard(&target))
-        target.v6.sin6_addr = in6addr_loopback;
     if (!address_is_wildcard(&binding->options.address))
-        return address_equal(&binding->options.address, &target);
+        return address_equal(&binding->options.address, target);
     return (binding->options.both_families ||
-            binding->options.address.any.sa_family == target.any.sa_family) &&
-           is_of_this_host(&target);
+            binding->options.address.any.sa_family == target->any.sa_family) &&
+           is_of_this_host(target);
 }
 
 static bool falls_to(const struct pool *from, const struct pool *pool)
@@ -56,22 +51,39 @@ static bool reaches(const struct policy *policy, const struct pool *pool)
     return falls_to(policy->pool, pool);
 }
 
+struct hop {
+    const struct pool *pool;
+    union address target;
+};
+
+static bool closes_loop(struct address_entry *entry, const void *context)
+{
+    const struct binding *binding = CONTAINER_OF(entry, struct binding, index_entry);
+    const struct hop *hop = context;
+
+    return binding->policy && arrives_at(binding, &hop->target) &&
+           reaches(binding->policy, hop->pool);
+}
+
 bool loops_back(const struct bindings *bindings, const struct pool *pool,
                 const union address *address, struct log_limit *limit)
 {
-    const struct binding *binding;
+    struct hop hop = {pool, *address};
     char text[ADDRESS_TEXT_SIZE];
 
-    STAILQ_FOREACH (binding, bindings, link) {
-        if (!binding->policy || !arrives_at(binding, *address) || !reaches(binding->policy, pool))
-            continue;
-        if (!limit || log_limit_allows(limit))
-            log_error("backend %s of pool %s is listener %s, which would forward to itself; name "
-                      "the real server",
-                      address_format(address, text), pool->name, binding->policy->listener->name);
-        return true;
-    }
-    return false;
+    /* Connecting to a wildcard reaches the loopback address. */
+    if (address_is_wildcard(address) && address->any.sa_family == AF_INET)
+        hop.target.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    else if (address_is_wildcard(address))
+        hop.target.v6.sin6_addr = in6addr_loopback;
+    struct address_entry *entry =
+        address_index_find(&bindings->index, &hop.target, closes_loop, &hop);
+    if (entry && (!limit || log_limit_allows(limit)))
+        log_error("backend %s of pool %s is listener %s, which would forward to itself; name "
+                  "the real server",
+                  address_format(address, text), pool->name,
+                  CONTAINER_OF(entry, struct binding, index_entry)->policy->listener->name);
+    return entry;
 }
 
 bool loops_absent(const struct bindings *bindings, const struct snapshot *snapshot,

@@ -42,7 +42,7 @@ void serving_steer(int fd, short events, void *argument)
 
     (void)fd, (void)events;
     event_del(instance->timers[TIMER_STEERING]);
-    STAILQ_FOREACH (binding, &instance->bindings, link) {
+    STAILQ_FOREACH (binding, &instance->bindings.all, link) {
         if (binding->is_steered || !binding_is_grouped(binding) ||
             instance->state > INSTANCE_DELAYING ||
             binding_count(binding) < instance->shared.worker_count)
@@ -120,14 +120,14 @@ void serving_start(struct instance *instance, struct bindings *before)
     const struct worker_shared *shared = &instance->shared;
     struct binding *binding;
 
-    STAILQ_FOREACH (binding, &instance->bindings, link) {
+    STAILQ_FOREACH (binding, &instance->bindings.all, link) {
         if (binding->needs_adjusting)
             adjust(binding);
         binding->owns_file = address_file(&binding->options.address);
         if (binding->role == BINDING_LISTENER)
             serve(instance, binding);
     }
-    STAILQ_FOREACH (binding, before, link)
+    STAILQ_FOREACH (binding, &before->all, link)
         withdraw(instance, binding);
     bindings_close(before);
     if (shared->steering)

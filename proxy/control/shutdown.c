@@ -35,7 +35,7 @@ static void begin_drain(struct instance *instance, int64_t timeout)
 
     log_info("draining: %" PRId64 " sessions have %.1f s to end; signal again to stop at once",
              instance->shared.sessions, (double)timeout / 1000);
-    STAILQ_FOREACH (binding, &instance->bindings, link)
+    STAILQ_FOREACH (binding, &instance->bindings.all, link)
         if (binding->role == BINDING_LISTENER)
             binding_remove_file(binding);
     instance->state = INSTANCE_DRAINING;

@@ -34,6 +34,8 @@ struct taking {
     struct numbered fleets;
     struct numbered backends;  /* held */
     struct numbered listeners; /* held */
+    struct name_map
+        heirs; /* by the name of an old listener: the policy that has an address of it */
     STAILQ_HEAD(, transfer) transfers;
     int64_t transfer_count;
 };
@@ -121,7 +123,7 @@ static bool take_binding(struct taking *taking, struct fields *fields)
         (struct binding){.role = message.role,
                          .options = {message.address, .both_families = message.both_families},
                          .inherited_listener = message.listener};
-    STAILQ_INSERT_TAIL(&taking->instance->bindings, binding, link);
+    bindings_add(&taking->instance->bindings, binding);
     for (size_t offset = 0; offset < message.fds.length && !fields->has_failed;
          offset += sizeof(uint32_t)) {
         int fd = claim_fd(taking, number_at(message.fds.storage, offset));
@@ -169,17 +171,14 @@ static bool take_backend(struct taking *taking, struct fields *fields)
 }
 
 /* By its name, or else by an address that it had. One that is gone lives on for its sessions. */
-static struct listener *find_listener(const struct instance *instance,
+static struct listener *find_listener(const struct taking *taking,
                                       const struct listener_message *message)
 {
-    const struct binding *binding;
-    const struct policy *policy = snapshot_find_named(instance->snapshot, message->name);
+    const struct policy *policy = snapshot_find_named(taking->instance->snapshot, message->name)
+                                      ?: name_map_get(&taking->heirs, message->name);
 
     if (policy)
         return listener_retain(policy->listener);
-    STAILQ_FOREACH (binding, &instance->bindings, link)
-        if (binding->inherited_listener && strcmp(binding->inherited_listener, message->name) == 0)
-            return listener_retain(binding->policy->listener);
     struct listener *listener = listener_create(message->name);
     if (listener)
         listener_configure(listener, &message->timeouts);
@@ -191,7 +190,7 @@ static bool take_listener(struct taking *taking, struct fields *fields)
     struct listener_message message = {0};
 
     message_listener(fields, &message);
-    struct listener *listener = message.name ? find_listener(taking->instance, &message) : NULL;
+    struct listener *listener = message.name ? find_listener(taking, &message) : NULL;
     free(message.name);
     if (numbered_add(&taking->listeners, listener))
         return true;
@@ -374,11 +373,23 @@ static void note_departures(struct taking *taking)
     }
 }
 
+static void note_heirs(struct taking *taking)
+{
+    const struct binding *binding;
+
+    STAILQ_FOREACH (binding, &taking->instance->bindings.all, link)
+        if (binding->inherited_listener &&
+            !name_map_get(&taking->heirs, binding->inherited_listener) &&
+            !name_map_set(&taking->heirs, binding->inherited_listener, binding->policy))
+            channel_fail(&taking->channel, "out of memory");
+}
+
 bool taking_commit(struct taking *taking)
 {
     struct channel *channel = &taking->channel;
 
     note_departures(taking);
+    note_heirs(taking);
     channel_signal(channel, MESSAGE_PREPARED);
     take_until(taking, MESSAGE_OFFER_END, state_takers);
     channel_signal(channel, MESSAGE_PREPARED);
@@ -420,6 +431,7 @@ void taking_close(struct taking *taking)
         backend_release(taking->backends.items[index]);
     for (size_t index = 0; index < taking->listeners.count; index++)
         listener_release(taking->listeners.items[index]);
+    name_map_clear(&taking->heirs);
     free(taking->fds);
     free(taking->fleets.items);
     free(taking->backends.items);

@@ -63,11 +63,11 @@ static void link_fallbacks(struct snapshot *snapshot, const struct config *confi
 }
 
 static bool add_listener(struct snapshot *snapshot, const struct listener_config *config,
-                         const struct name_map *known)
+                         const struct snapshot *before)
 {
-    struct listener *listener = name_map_get(known, config->name.text);
-
-    listener = listener ? listener_retain(listener) : listener_create(config->name.text);
+    const struct policy *known = before ? snapshot_find_named(before, config->name.text) : NULL;
+    struct listener *listener =
+        known ? listener_retain(known->listener) : listener_create(config->name.text);
 
     if (!listener)
         return out_of_memory();
@@ -79,21 +79,15 @@ static bool add_listener(struct snapshot *snapshot, const struct listener_config
 struct snapshot *topology_build(const struct config *config, const struct snapshot *before,
                                 struct fleets *fleets)
 {
-    struct name_map listeners = {0};
     struct snapshot *snapshot = snapshot_create(config->listeners.count, config->all_pools.count);
     bool built = snapshot || out_of_memory();
 
     for (size_t index = 0; built && index < config->all_pools.count; index++)
         built = add_pool(snapshot, config->all_pools.items[index], fleets);
-    for (size_t index = 0; built && before && index < before->policy_count; index++)
-        built = name_map_set(&listeners, before->policies[index].listener->name,
-                             before->policies[index].listener) ||
-                out_of_memory();
     if (built)
         link_fallbacks(snapshot, config);
     for (size_t index = 0; built && index < config->listeners.count; index++)
-        built = add_listener(snapshot, &config->listeners.items[index], &listeners);
-    name_map_clear(&listeners);
+        built = add_listener(snapshot, &config->listeners.items[index], before);
     if (built)
         return snapshot;
     snapshot_release(snapshot);

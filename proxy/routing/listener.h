@@ -20,6 +20,7 @@ struct listener {
     _Atomic int64_t half_close_timeout;
     _Atomic int64_t dead_peer_timeout;
     _Atomic int64_t max_age;
+    uint64_t message_number; /* in the last takeover that described it */
     struct tally tally;
     char name[];
 };

@@ -11,6 +11,8 @@ struct snapshot {
     _Atomic int64_t references;
     struct policy *policies;
     size_t policy_count;
+    const struct policy **by_name; /* a hash table that is never more than half full */
+    size_t slot_count;
     struct pool **pools;
     size_t pool_count;
 };
@@ -29,4 +31,5 @@ void snapshot_release(struct snapshot *snapshot);
 /* NULL if neither the listener nor a successor is in this snapshot. */
 const struct policy *snapshot_find(const struct snapshot *snapshot,
                                    const struct listener *listener);
+/* NULL if it has no listener of that name. */
 const struct policy *snapshot_find_named(const struct snapshot *snapshot, const char *name);

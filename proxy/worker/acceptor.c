@@ -26,6 +26,7 @@ struct acceptor {
     int owed; /* while closing: connections that were queued by then, and still are */
     struct message arrival;
     TAILQ_ENTRY(acceptor) link;
+    LIST_ENTRY(acceptor) fd_link; /* until it begins to close */
 };
 
 static int64_t free_places(const struct worker *worker)
@@ -219,6 +220,7 @@ static void begin_closing(struct acceptor *acceptor)
     if (acceptor->closing)
         return;
     acceptor->closing = true;
+    LIST_REMOVE(acceptor, fd_link);
     io_stop(acceptor->worker->io, &acceptor->socket);
 }
 
@@ -228,12 +230,14 @@ static void on_order(struct message *message, void *receiver)
 {
     struct acceptor *order = CONTAINER_OF(message, struct acceptor, arrival);
     struct worker *worker = receiver;
-    struct acceptor *known = TAILQ_FIRST(&worker->acceptors);
+    struct acceptor_bucket *bucket = &worker->acceptors_by_fd[order->socket.fd % ACCEPTOR_BUCKETS];
+    struct acceptor *known = LIST_FIRST(bucket);
 
     while (known && known->socket.fd != order->socket.fd)
-        known = TAILQ_NEXT(known, link);
+        known = LIST_NEXT(known, fd_link);
     if (!known && order->entrance.snapshot) {
         TAILQ_INSERT_TAIL(&worker->acceptors, order, link);
+        LIST_INSERT_HEAD(bucket, order, fd_link);
         advance(order);
         return;
     }
@@ -313,6 +317,7 @@ void acceptors_abandon(struct worker *worker)
     for (struct acceptor *acceptor = TAILQ_FIRST(&worker->acceptors), *next; acceptor;
          acceptor = next) {
         next = TAILQ_NEXT(acceptor, link);
+        LIST_REMOVE(acceptor, fd_link);
         close(acceptor->socket.fd);
         destroy(acceptor);
     }

@@ -14,6 +14,7 @@
 #include "worker/worker.h"
 
 #define SCRATCH_SIZE (256 * KIB)
+#define ACCEPTOR_BUCKETS 1021
 
 struct worker_counters {
     struct tally tally;
@@ -47,6 +48,7 @@ struct worker {
     TAILQ_HEAD(, session) sessions; /* oldest first; none that is closing */
 
     TAILQ_HEAD(, acceptor) acceptors;
+    LIST_HEAD(acceptor_bucket, acceptor) acceptors_by_fd[ACCEPTOR_BUCKETS];
     struct timer resume_accepting; /* set while any acceptor is paused */
     int64_t short_until;           /* no accepting before then: something ran out */
     bool is_frozen;                /* for a takeover */
