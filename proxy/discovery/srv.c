@@ -3,8 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/name_map.h"
 #include "base/text.h"
 #include "discovery/discovery.h"
+
+/* A merge goes through every target, so a large set gathers answers for longer first. */
+#define TARGETS_PER_MERGE_MS 50
+#define KEY_SIZE (HOST_SIZE + sizeof("65535:"))
 
 struct srv_target {
     struct watch watch;
@@ -25,6 +31,8 @@ struct srv {
     struct watch *watch;
     struct event *merge; /* one report for the answers of many targets */
     LIST_HEAD(, srv_target) targets;
+    struct name_map by_key;
+    size_t target_count;
     size_t newcomers; /* targets without a first result */
     bool has_changed;
     const char *problem;
@@ -32,7 +40,27 @@ struct srv {
 
 static void merge_soon(struct srv *srv)
 {
-    event_active(srv->merge, EV_TIMEOUT, 0);
+    int64_t delay = (int64_t)(srv->target_count / TARGETS_PER_MERGE_MS);
+
+    if (srv->newcomers > 0 || evtimer_pending(srv->merge, NULL))
+        return;
+    if (delay == 0 || !clock_arm(srv->merge, delay))
+        event_active(srv->merge, EV_TIMEOUT, 0);
+}
+
+static const char *key_of(const char *host, uint16_t port, char key[KEY_SIZE])
+{
+    snprintf(key, KEY_SIZE, "%u:%.*s", port, HOST_SIZE - 1, host);
+    host_name_normalise(key);
+    return key;
+}
+
+static bool is_same_set(const struct found_set *set, const struct found *found, size_t count)
+{
+    for (size_t index = 0; set->count == count && index < count; index++)
+        if (!address_equal(&set->items[index].address, &found[index].address))
+            return false;
+    return set->count == count;
 }
 
 static void on_target_report(struct watch *watch, struct found *found, size_t count)
@@ -40,6 +68,8 @@ static void on_target_report(struct watch *watch, struct found *found, size_t co
     struct srv_target *target = CONTAINER_OF(watch, struct srv_target, watch);
     struct found_set copy = {0};
 
+    if (is_same_set(&target->found, found, count))
+        return;
     while (copy.count < count && found_set_add(&copy, found[copy.count]))
         continue;
     free(copy.count < count ? copy.items : target->found.items);
@@ -61,6 +91,10 @@ static void on_target_conclusion(struct watch *watch, const char *problem)
 
 static void remove_target(struct srv_target *target)
 {
+    char key[KEY_SIZE];
+
+    name_map_set(&target->srv->by_key, key_of(target->host, target->port, key), NULL);
+    target->srv->target_count--;
     target->srv->newcomers -= !target->has_concluded;
     LIST_REMOVE(target, link);
     watch_stop(&target->watch);
@@ -68,7 +102,8 @@ static void remove_target(struct srv_target *target)
     free(target);
 }
 
-static struct srv_target *add_target(struct srv *srv, const struct ares_srv_reply *record)
+static struct srv_target *add_target(struct srv *srv, const struct ares_srv_reply *record,
+                                     const char *key)
 {
     struct srv_target *target = malloc(sizeof(*target));
     char absolute[HOST_SIZE + 1];
@@ -84,7 +119,9 @@ static struct srv_target *add_target(struct srv *srv, const struct ares_srv_repl
     snprintf(absolute, sizeof(absolute), "%s.", target->host);
     LIST_INSERT_HEAD(&srv->targets, target, link);
     srv->newcomers++;
-    if (name_watch_start(&target->watch, absolute, target->port))
+    srv->target_count++;
+    if (name_map_set(&srv->by_key, key, target) &&
+        name_watch_start(&target->watch, absolute, target->port))
         return target;
     remove_target(target);
     return NULL;
@@ -92,11 +129,10 @@ static struct srv_target *add_target(struct srv *srv, const struct ares_srv_repl
 
 static struct srv_target *take_record(struct srv *srv, const struct ares_srv_reply *record)
 {
-    struct srv_target *target = LIST_FIRST(&srv->targets);
+    char key[KEY_SIZE];
+    struct srv_target *target = name_map_get(&srv->by_key, key_of(record->host, record->port, key));
 
-    while (target && (target->port != record->port || strcasecmp(target->host, record->host) != 0))
-        target = LIST_NEXT(target, link);
-    if (!target && !(target = add_target(srv, record)))
+    if (!target && !(target = add_target(srv, record, key)))
         return NULL;
     target->is_listed = true;
     target->priority = record->priority;
@@ -243,6 +279,7 @@ static void stop(struct watch *watch)
     struct srv *srv = watch->state;
 
     replace_targets(srv, NULL);
+    name_map_clear(&srv->by_key);
     if (srv->merge)
         event_free(srv->merge);
     lookup_stop(&srv->lookup);
