@@ -98,26 +98,41 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
     bufferevent_enable(stream, EV_READ);
 }
 
-static void stop_listening(struct admin_server *server)
+static void stop_listening(struct evconnlistener **listener)
 {
-    if (!server->listener)
+    if (!*listener)
         return;
-    doorway_forget(server->listener);
-    evconnlistener_free(server->listener);
-    server->listener = NULL;
+    doorway_forget(*listener);
+    evconnlistener_free(*listener);
+    *listener = NULL;
 }
 
-void admin_server_follow(struct admin_server *server, struct instance *instance)
+bool admin_server_prepare(struct admin_server *server, struct instance *instance,
+                          const struct bindings *plan)
 {
     const struct binding *binding;
 
     server->instance = instance;
-    stop_listening(server);
-    STAILQ_FOREACH (binding, &instance->bindings.all, link)
-        if (binding->role == BINDING_ADMIN &&
-            !(server->listener =
-                  doorway_open(instance->base, binding_fds(binding)[0], on_accept, server)))
+    STAILQ_FOREACH (binding, &plan->all, link) {
+        if (binding->role != BINDING_ADMIN)
+            continue;
+        server->next_listener =
+            doorway_open(instance->base, binding_fds(binding)[0], on_accept, server);
+        /* libevent does not say if its own attempt to enable it failed. */
+        if (!server->next_listener || evconnlistener_enable(server->next_listener) < 0) {
             log_error("cannot serve the admin socket: out of descriptors or memory");
+            return false;
+        }
+    }
+    return true;
+}
+
+void admin_server_settle(struct admin_server *server, bool is_committed)
+{
+    stop_listening(is_committed ? &server->listener : &server->next_listener);
+    if (is_committed)
+        server->listener = server->next_listener;
+    server->next_listener = NULL;
 }
 
 void admin_server_close(struct admin_server *server)
@@ -126,5 +141,5 @@ void admin_server_close(struct admin_server *server)
         next = LIST_NEXT(client, link);
         close_client(client);
     }
-    stop_listening(server);
+    stop_listening(&server->listener);
 }

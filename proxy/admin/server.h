@@ -9,12 +9,15 @@
 struct admin_server {
     struct instance *instance;
 
-    struct evconnlistener *listener; /* NULL when running without the socket */
+    struct evconnlistener *listener;      /* NULL when running without the socket */
+    struct evconnlistener *next_listener; /* prepared for a reload, or NULL */
 
     LIST_HEAD(, admin_client) clients;
     size_t client_count;
 };
 
-/* Serves on the instance's admin socket, if it has one. Clients stay. */
-void admin_server_follow(struct admin_server *server, struct instance *instance);
+/* As in struct instance_hooks, for the admin socket. Clients stay. */
+bool admin_server_prepare(struct admin_server *server, struct instance *instance,
+                          const struct bindings *plan);
+void admin_server_settle(struct admin_server *server, bool is_committed);
 void admin_server_close(struct admin_server *server);

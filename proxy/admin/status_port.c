@@ -94,13 +94,13 @@ static void close_socket(struct status_port *port, struct evhttp_bound_socket *s
     evhttp_del_accept_socket(port->http, socket);
 }
 
-static void stop_listening(struct status_port *port)
+static void stop_listening(struct status_port *port, struct bytes *list)
 {
-    struct evhttp_bound_socket **sockets = (void *)port->sockets.storage;
+    struct evhttp_bound_socket **sockets = (void *)list->storage;
 
-    for (size_t index = 0; index < port->sockets.length / sizeof(void *); index++)
+    for (size_t index = 0; index < list->length / sizeof(void *); index++)
         close_socket(port, sockets[index]);
-    bytes_clear(&port->sockets);
+    bytes_clear(list);
 }
 
 static bool serve_on(struct status_port *port, struct instance *instance, int fd)
@@ -111,7 +111,8 @@ static bool serve_on(struct status_port *port, struct instance *instance, int fd
     struct evhttp_bound_socket *socket =
         listener ? evhttp_bind_listener(port->http, listener) : NULL;
 
-    if (socket && bytes_append(&port->sockets, &socket, sizeof(void *)) == 0)
+    if (socket && evconnlistener_enable(listener) == 0 &&
+        bytes_append(&port->next_sockets, &socket, sizeof(void *)) == 0)
         return true;
     if (socket) {
         close_socket(port, socket);
@@ -122,19 +123,31 @@ static bool serve_on(struct status_port *port, struct instance *instance, int fd
     return false;
 }
 
-void status_port_follow(struct status_port *port, struct instance *instance)
+bool status_port_prepare(struct status_port *port, struct instance *instance,
+                         const struct bindings *plan)
 {
     const struct binding *binding;
 
-    stop_listening(port);
-    STAILQ_FOREACH (binding, &instance->bindings.all, link)
-        if (binding->role == BINDING_STATUS && !serve_on(port, instance, binding_fds(binding)[0]))
+    STAILQ_FOREACH (binding, &plan->all, link) {
+        if (binding->role == BINDING_STATUS && !serve_on(port, instance, binding_fds(binding)[0])) {
             log_error("cannot serve the status port: out of descriptors or memory");
+            return false;
+        }
+    }
+    return true;
+}
+
+void status_port_settle(struct status_port *port, bool is_committed)
+{
+    stop_listening(port, is_committed ? &port->sockets : &port->next_sockets);
+    if (is_committed)
+        port->sockets = port->next_sockets;
+    port->next_sockets = (struct bytes){0};
 }
 
 void status_port_close(struct status_port *port)
 {
-    stop_listening(port);
+    stop_listening(port, &port->sockets);
     while (port->client_count > 0)
         drop(port, 0);
     if (port->http)

@@ -11,12 +11,15 @@ struct status_client {
 /* Starts as all zeroes. */
 struct status_port {
     struct evhttp *http;
-    struct bytes sockets; /* pointers to struct evhttp_bound_socket */
+    struct bytes sockets;      /* pointers to struct evhttp_bound_socket */
+    struct bytes next_sockets; /* the same, prepared for a reload */
     struct event *tidy;
     struct status_client clients[STATUS_CLIENTS]; /* oldest first */
     size_t client_count;
 };
 
-/* Serves on the instance's status sockets, and on no others. Clients stay. */
-void status_port_follow(struct status_port *port, struct instance *instance);
+/* As in struct instance_hooks, for the status sockets. Clients stay. */
+bool status_port_prepare(struct status_port *port, struct instance *instance,
+                         const struct bindings *plan);
+void status_port_settle(struct status_port *port, bool is_committed);
 void status_port_close(struct status_port *port);

@@ -10,17 +10,25 @@ struct program {
     struct status_port status_port;
 };
 
-static void follow_bindings(struct instance *instance)
+static bool prepare_bindings(struct instance *instance, const struct bindings *plan)
 {
     struct program *program = CONTAINER_OF(instance, struct program, instance);
 
-    admin_server_follow(&program->admin, instance);
-    status_port_follow(&program->status_port, instance);
+    return admin_server_prepare(&program->admin, instance, plan) &&
+           status_port_prepare(&program->status_port, instance, plan);
+}
+
+static void settle_bindings(struct instance *instance, bool is_committed)
+{
+    struct program *program = CONTAINER_OF(instance, struct program, instance);
+
+    admin_server_settle(&program->admin, is_committed);
+    status_port_settle(&program->status_port, is_committed);
 }
 
 int command_run(const struct options *options)
 {
-    static const struct instance_hooks hooks = {follow_bindings};
+    static const struct instance_hooks hooks = {prepare_bindings, settle_bindings};
     struct program program = {.instance = {.hooks = &hooks, .config_path = options->config_path}};
     int status;
 

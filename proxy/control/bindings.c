@@ -1,6 +1,7 @@
 #include "control/bindings.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -150,34 +151,74 @@ static int open_beside(const struct binder *binder, struct binding *binding)
     return fd < 0 ? fd : binding_add_socket(binding, fd) ? 0 : -ENOMEM;
 }
 
-/* One that overlaps a current address would take its clients, so it opens only once the plan is in
- * force. */
+/* Binds a socket for each worker that has none. A group that another user made, or on a port that
+ * we may not bind, cannot grow. Workers then share its sockets. */
+static int grow(const struct binder *binder, struct binding *binding)
+{
+    char address[ADDRESS_TEXT_SIZE];
+
+    while (binding_is_grouped(binding) && binding_count(binding) < binder->workers) {
+        int fd = listen_reserve(&binding->options);
+
+        if (fd < 0 && binding->borrowed == 0)
+            return fd;
+        if (fd < 0 && binding->silent == 0)
+            log_warn("cannot give every worker a socket of its own for %s: %s",
+                     address_format(&binding->options.address, address), strerror(-fd));
+        if (fd < 0)
+            fd = fcntl(binding_fds(binding)[binding->silent % binding->borrowed], F_DUPFD_CLOEXEC,
+                       0);
+        if (fd < 0)
+            return -errno;
+        if (!binding_add_socket(binding, fd))
+            return -ENOMEM;
+        binding->silent++;
+    }
+    return 0;
+}
+
+static int borrow(const struct binder *binder, struct binding *binding)
+{
+    const struct binding *predecessor = binding->predecessor;
+    const struct listen_options *before = &predecessor->options;
+    const struct listen_options *after = &binding->options;
+
+    binding->needs_adjusting = before->transparent != after->transparent ||
+                               before->mode != after->mode || before->uid != after->uid ||
+                               before->gid != after->gid;
+    if (after->transparent && !before->transparent && !predecessor->inherited_listener) {
+        int trial = listen_reserve(after);
+
+        if (trial < 0)
+            return trial;
+        close(trial);
+    }
+    if (binding_count(predecessor) > 0 &&
+        bytes_append(&binding->sockets, binding_fds(predecessor), predecessor->sockets.length) < 0)
+        return -ENOMEM;
+    binding->borrowed = binding_count(binding);
+    return grow(binder, binding);
+}
+
+/* One that overlaps a current address would take its clients, so it listens only once the plan is
+ * in force. */
 static int open_or_inherit(const struct binder *binder, struct binding *binding)
 {
     if (find(binder->plan, binding, is_same_place) || find(binder->plan, binding, overlaps))
         return -EADDRINUSE;
     binding->predecessor = find(binder->current, binding, is_same_place);
-    const struct binding *rival =
-        binding->predecessor ? NULL : find(binder->current, binding, overlaps);
-    if (rival && binding->role == BINDING_STATUS)
-        return open_beside(binder, binding);
-    if (!binding->predecessor)
-        return rival ? listen_try_joining(&binding->options) : open_patiently(binder, binding);
-
-    const struct listen_options *before = &binding->predecessor->options;
-    const struct listen_options *after = &binding->options;
-    binding->needs_adjusting = before->transparent != after->transparent ||
-                               before->mode != after->mode || before->uid != after->uid ||
-                               before->gid != after->gid;
-    return after->transparent && !before->transparent && !binding->predecessor->inherited_listener
-               ? listen_try_joining(after)
-               : 0;
+    if (binding->predecessor)
+        return borrow(binder, binding);
+    if (!find(binder->current, binding, overlaps))
+        return open_patiently(binder, binding);
+    return binding->role == BINDING_STATUS ? open_beside(binder, binding) : grow(binder, binding);
 }
 
 static void destroy(struct binding *binding)
 {
     binding_remove_file(binding);
-    for (size_t index = 0; !binding->is_served && index < binding_count(binding); index++)
+    for (size_t index = binding->borrowed; !binding->is_served && index < binding_count(binding);
+         index++)
         close(binding_fds(binding)[index]);
     bytes_clear(&binding->sockets);
     free(binding->inherited_listener);
@@ -350,14 +391,14 @@ void bindings_inherit(struct bindings *plan)
 
         if (!before)
             continue;
-        binding->sockets = before->sockets;
+        binding->borrowed = 0;
         binding->owns_file = before->owns_file;
         binding->is_served = before->is_served;
         binding->is_steered = before->is_steered;
         binding->inherited_listener = before->is_served ? NULL : before->inherited_listener;
         binding->predecessor = NULL;
         before->inherited_listener = before->is_served ? before->inherited_listener : NULL;
-        before->sockets = (struct bytes){0};
+        bytes_clear(&before->sockets);
         before->owns_file = false;
     }
 }

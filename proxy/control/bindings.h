@@ -18,6 +18,8 @@ struct binding {
     const struct policy *policy; /* a listener's, in the snapshot that goes with the list */
     struct listen_options options;
     struct bytes sockets; /* ints */
+    size_t borrowed;      /* in a plan: how many of the first sockets are still the predecessor's */
+    size_t silent;        /* how many of the last sockets are bound, and do not listen yet */
     bool owns_file;
     bool is_served; /* workers have the sockets, and close them */
     bool is_steered;
@@ -55,11 +57,12 @@ void bindings_add(struct bindings *bindings, struct binding *binding);
 void bindings_swap(struct bindings *first, struct bindings *second);
 
 /* Adds a binding for every address of the config, and listens on those that `current` does not have
- * or overlap. On failure it logs the cause and returns false. */
+ * or overlap. Every other socket that it needs is bound. On failure it logs the cause and returns
+ * false. */
 bool bindings_plan(struct bindings *plan, const struct bindings *current,
                    const struct config *config, const struct snapshot *snapshot,
                    const struct sizing *sizing);
-/* Moves the predecessors' sockets into the plan. */
+/* Makes the predecessors' sockets the plan's own. It cannot fail. */
 void bindings_inherit(struct bindings *plan);
 /* Takes over the descriptor. False if out of memory. */
 bool binding_add_socket(struct binding *binding, int fd);

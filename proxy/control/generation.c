@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/access_log.h"
+#include "base/clock.h"
 #include "control/loops.h"
 #include "control/privileges.h"
 #include "control/serving.h"
@@ -12,6 +13,8 @@
 static void size_up(struct generation *next, const struct instance *instance)
 {
     next->sizing = sizing_choose(next->config, &instance->host);
+    if (instance->shared.worker_count > 0)
+        next->sizing.workers = (int64_t)instance->shared.worker_count;
     if (next->config->max_connections > next->sizing.max_connections)
         log_warn(
             "max_connections = %ld is lowered to %ld, all that %ld descriptors can serve; raise "
@@ -20,9 +23,21 @@ static void size_up(struct generation *next, const struct instance *instance)
             (long)instance->host.descriptors);
 }
 
+static bool prepare_commit(struct generation *next, struct instance *instance)
+{
+    if (fleets_prepare(&instance->fleets, next->config) &&
+        worker_stock_publications(&next->publications, (size_t)next->sizing.workers) &&
+        serving_prepare(instance, &next->bindings, &next->socket_orders) &&
+        /* Setting a timer can need memory, unless it is set already. */
+        (!next->config->watch_config || clock_arm(instance->timers[TIMER_WATCH], 0)))
+        return instance->hooks->prepare_bindings(instance, &next->bindings);
+    log_error("out of memory");
+    return false;
+}
+
 bool generation_prepare(struct generation *next, struct instance *instance, struct config *config)
 {
-    *next = (struct generation){.config = config, .access_log_fd = -1};
+    *next = (struct generation){.instance = instance, .config = config, .access_log_fd = -1};
     bindings_init(&next->bindings);
     size_up(next, instance);
     next->snapshot = topology_build(config, instance->snapshot, &instance->fleets);
@@ -31,7 +46,7 @@ bool generation_prepare(struct generation *next, struct instance *instance, stru
            instance_open_access_log(config, &next->access_log_fd) &&
            bindings_plan(&next->bindings, &instance->bindings, config, next->snapshot,
                          &next->sizing) &&
-           loops_absent(&next->bindings, next->snapshot, config);
+           loops_absent(&next->bindings, next->snapshot, config) && prepare_commit(next, instance);
 }
 
 static void note_successors(const struct bindings *plan, const struct snapshot *snapshot)
@@ -75,19 +90,22 @@ void generation_publish(struct generation *before, struct instance *instance)
     before->access_log_fd = -1;
     fleets_refresh(&instance->fleets);
     for (size_t index = 0; index < instance->shared.worker_count; index++)
-        if (worker_publish(instance->shared.workers[index], instance->snapshot,
-                           before->changes_timeouts) < 0)
-            log_error("worker %zu lacks the new config: out of memory", index);
+        worker_publish(instance->shared.workers[index], &before->publications, instance->snapshot,
+                       before->changes_timeouts);
 }
 
 void generation_listen(struct generation *before, struct instance *instance)
 {
-    serving_start(instance, &before->bindings);
-    instance->hooks->follow_bindings(instance);
+    serving_start(instance, &before->bindings, &before->socket_orders);
+    instance->hooks->settle_bindings(instance, true);
 }
 
 void generation_free(struct generation *generation)
 {
+    generation->instance->hooks->settle_bindings(generation->instance, false);
+    fleets_cancel(&generation->instance->fleets);
+    stock_clear(&generation->publications);
+    stock_clear(&generation->socket_orders);
     bindings_close(&generation->bindings);
     snapshot_release(generation->snapshot);
     tls_trusts_free(generation->trusts);

@@ -19,7 +19,10 @@ struct choice {
 
 /* For the servers of the admin socket and the status port, which are a layer above. */
 struct instance_hooks {
-    void (*follow_bindings)(struct instance *instance);
+    /* Gets ready to serve on the plan's sockets. On failure it logs the cause and returns false. */
+    bool (*prepare_bindings)(struct instance *instance, const struct bindings *plan);
+    /* Switches to what was prepared, or drops it, if there is any. It cannot fail. */
+    void (*settle_bindings)(struct instance *instance, bool is_committed);
 };
 
 enum instance_state {

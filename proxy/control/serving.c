@@ -1,8 +1,8 @@
 #include "control/serving.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 
@@ -17,22 +17,39 @@ static void complain(const struct binding *binding, const char *action, int erro
              strerror(-error));
 }
 
-/* A group that another user made, or on a port that we may not bind, cannot grow. Workers then
- * share its sockets. */
-static void grow(struct binding *binding, size_t workers)
+/* The sockets are bound already, so only the kernel can refuse. The next reload then makes up for
+ * those that are missing. */
+static void begin_listening(struct binding *binding)
 {
-    size_t own = binding_count(binding);
+    for (; binding->silent > 0; binding->silent--) {
+        int *fd = &binding_fds(binding)[binding_count(binding) - binding->silent];
 
-    while (binding_is_grouped(binding) && binding_count(binding) < workers) {
-        int fd = listen_join(&binding->options);
-
-        if (fd < 0 && binding_count(binding) == own)
-            complain(binding, "give every worker a socket of its own for", fd);
-        if (fd < 0 && own > 0)
-            fd = fcntl(binding_fds(binding)[binding_count(binding) % own], F_DUPFD_CLOEXEC, 0);
-        if (fd < 0 || !binding_add_socket(binding, fd))
-            return;
+        if (listen(*fd, LISTEN_BACKLOG) == 0)
+            continue;
+        complain(binding, "listen on", -errno);
+        close(*fd);
+        *fd = binding_fds(binding)[binding_count(binding) - 1];
+        binding->sockets.length -= (uint32_t)sizeof(int);
     }
+}
+
+bool serving_prepare(struct instance *instance, const struct bindings *plan, struct stock *orders)
+{
+    const struct binding *binding;
+    size_t count = 0;
+    size_t groups = 0;
+
+    /* One that goes may take two orders: to serve what is queued, and to close. */
+    STAILQ_FOREACH (binding, &instance->bindings.all, link)
+        count += 2 * binding_count(binding);
+    STAILQ_FOREACH (binding, &plan->all, link) {
+        count += binding_count(binding);
+        count -= 2 * binding->borrowed;
+        groups += binding_is_grouped(binding);
+    }
+    return worker_stock_socket_orders(orders, count) &&
+           (!instance->shared.steering ||
+            steering_make_room(instance->shared.steering, groups) != -ENOMEM);
 }
 
 void serving_steer(int fd, short events, void *argument)
@@ -68,26 +85,22 @@ static void adjust(struct binding *binding)
         complain(binding, "set the mode, owner or transparency of", error);
 }
 
-static void hand_out(const struct instance *instance, struct binding *binding)
+static void hand_out(const struct instance *instance, struct binding *binding, struct stock *orders)
 {
     const struct worker_shared *shared = &instance->shared;
-    int error = 0;
 
     binding->is_served = true;
-    for (size_t index = 0; index < binding_count(binding) && !error; index++)
-        error =
-            worker_listen(shared->workers[index % shared->worker_count], instance->snapshot,
-                          binding->policy, &binding->options.address, binding_fds(binding)[index]);
-    if (error)
-        complain(binding, "serve", error);
+    for (size_t index = 0; index < binding_count(binding); index++)
+        worker_listen(shared->workers[index % shared->worker_count], orders, instance->snapshot,
+                      binding->policy, &binding->options.address, binding_fds(binding)[index]);
 }
 
-static void serve(struct instance *instance, struct binding *binding)
+static void serve(struct instance *instance, struct binding *binding, struct stock *orders)
 {
     if (binding->inherited_listener && !binding->is_served && binding_is_grouped(binding))
         steering_detach(binding_fds(binding)[0]);
-    grow(binding, instance->shared.worker_count);
-    hand_out(instance, binding);
+    begin_listening(binding);
+    hand_out(instance, binding, orders);
 }
 
 void serving_stop_steering(const struct instance *instance, struct binding *binding)
@@ -97,7 +110,7 @@ void serving_stop_steering(const struct instance *instance, struct binding *bind
     binding->is_steered = false;
 }
 
-static void withdraw(const struct instance *instance, struct binding *binding)
+static void withdraw(const struct instance *instance, struct binding *binding, struct stock *orders)
 {
     const struct worker_shared *shared = &instance->shared;
 
@@ -105,17 +118,16 @@ static void withdraw(const struct instance *instance, struct binding *binding)
     /* What is queued on an inherited socket is served, if its listener is still there. */
     if (!binding->is_served && binding->inherited_listener &&
         (binding->policy = snapshot_find_named(instance->snapshot, binding->inherited_listener)))
-        hand_out(instance, binding);
+        hand_out(instance, binding, orders);
     /* An inherited file is ours now. */
     binding->owns_file = binding_count(binding) > 0 && address_file(&binding->options.address);
     binding_remove_file(binding);
     for (size_t index = 0; binding->is_served && index < binding_count(binding); index++)
-        if (worker_unlisten(shared->workers[index % shared->worker_count],
-                            binding_fds(binding)[index]) < 0)
-            complain(binding, "stop listening on", -ENOMEM);
+        worker_unlisten(shared->workers[index % shared->worker_count], orders,
+                        binding_fds(binding)[index]);
 }
 
-void serving_start(struct instance *instance, struct bindings *before)
+void serving_start(struct instance *instance, struct bindings *before, struct stock *orders)
 {
     const struct worker_shared *shared = &instance->shared;
     struct binding *binding;
@@ -125,10 +137,10 @@ void serving_start(struct instance *instance, struct bindings *before)
             adjust(binding);
         binding->owns_file = address_file(&binding->options.address);
         if (binding->role == BINDING_LISTENER)
-            serve(instance, binding);
+            serve(instance, binding, orders);
     }
     STAILQ_FOREACH (binding, &before->all, link)
-        withdraw(instance, binding);
+        withdraw(instance, binding, orders);
     bindings_close(before);
     if (shared->steering)
         serving_steer(-1, 0, instance);

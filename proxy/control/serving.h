@@ -3,9 +3,11 @@
 
 #include "control/instance.h"
 
-/* Gives them its sockets, and then closes those of `before`. Failures are
- * logged, and leave the rest working. */
-void serving_start(struct instance *instance, struct bindings *before);
+/* Allocates what serving_start() will need for that plan. False if out of memory. */
+bool serving_prepare(struct instance *instance, const struct bindings *plan, struct stock *orders);
+/* Gives them its sockets, and then closes those of `before`. What the kernel refuses is logged, and
+ * leaves the rest working. */
+void serving_start(struct instance *instance, struct bindings *before, struct stock *orders);
 /* The callback of TIMER_STEERING. */
 void serving_steer(int fd, short events, void *argument);
 /* For a binding that goes, or that a successor has taken. Its sockets must still be open. */

@@ -183,9 +183,7 @@ static bool start(struct watch *watch, const char *address)
     config_cluster_address(address, &service->address);
     snprintf(service->host, sizeof(service->host), "%s.%s.svc", service->address.service,
              service->address.space);
-    if (service->timer)
-        clock_arm(service->timer, 0);
-    return service->timer && service->slices;
+    return service->timer && service->slices && clock_arm(service->timer, 0);
 }
 
 static void stop(struct watch *watch)

@@ -79,24 +79,24 @@ static void on_timer(int fd, short events, void *argument)
     dialogue_start(&checker->dialogue);
 }
 
-static union address address_to_check(const struct member *member)
+static union address address_to_check(const struct member *member,
+                                      const struct check_config *config,
+                                      const struct backend_config *backend)
 {
     union address address = member->backend->address;
-    int64_t port = member->entry->config->check_port;
+    int64_t port = backend->check_port;
 
     if (port == CONFIG_AUTO)
-        port = member->fleet->config->check->port;
+        port = config->port;
     if (port != CONFIG_AUTO)
         address_set_port(&address, (uint16_t)port);
     return address;
 }
 
 /* As for a Host header. */
-static void name_host(const struct member *member, const union address *address,
-                      char host[HOST_TEXT_SIZE])
+static void name_host(const struct check_config *config, const struct backend_config *backend,
+                      const char *name, const union address *address, char host[HOST_TEXT_SIZE])
 {
-    const struct check_config *config = member->fleet->config->check;
-    const char *name = member->found_host;
     struct endpoint written;
 
     if (config->host.text || address->any.sa_family == AF_UNIX) {
@@ -104,7 +104,7 @@ static void name_host(const struct member *member, const union address *address,
         return;
     }
     if (!name) {
-        written = config_endpoint(&member->entry->config->address);
+        written = config_endpoint(&backend->address);
         name = written.host;
     }
     snprintf(host, HOST_TEXT_SIZE, strchr(name, ':') ? "[%s]:%u" : "%s:%u", name,
@@ -124,84 +124,109 @@ static void strip_host(const char *host, char *name)
     host_name_normalise(name);
 }
 
-static struct checker *create(struct member *member)
+static void destroy(struct checker *checker)
 {
-    struct fleets *fleets = member->fleet->fleets;
-    struct checker *checker = malloc(sizeof(*checker));
-    struct event *timer = checker ? evtimer_new(fleets->base, on_timer, checker) : NULL;
-    uint32_t phase = fleets->checkers_made++ * GOLDEN_STEP;
-
-    if (!timer) {
-        free(checker);
-        return NULL;
-    }
-    *checker = (struct checker){
-        .dialogue = {.base = fleets->base, .tls_name = checker->tls_name, .finish = on_finish},
-        .member = member,
-        .timer = timer,
-        .stagger = member->fleet->config->check->interval * phase >> 32,
-    };
-    return checker;
-}
-
-static bool configure(struct checker *checker)
-{
-    const struct fleet *fleet = checker->member->fleet;
-    struct backend *backend = checker->member->backend;
-    struct dialogue *dialogue = &checker->dialogue;
-    union address address = address_to_check(checker->member);
-    int64_t send_proxy = fleet->config->check->send_proxy;
-    struct script script = {0};
-    char host[HOST_TEXT_SIZE];
-
-    dialogue->config = fleet->config->check;
-    dialogue->source = pool_next_source(fleet->pool, backend);
-    dialogue->trust = fleet->trust;
-    name_host(checker->member, &address, host);
-    strip_host(host, checker->tls_name);
-    if (send_proxy == CONFIG_AUTO)
-        send_proxy =
-            address_equal(&address, &backend->address) ? fleet->pool->send_proxy : SEND_PROXY_OFF;
-    bool is_written =
-        probe_write_script(&script, dialogue->config, (enum send_proxy)send_proxy, host);
-    bool is_same =
-        address_equal(&address, &dialogue->address) && script_equal(&script, &dialogue->script);
-    script_free(&dialogue->script);
-    dialogue->script = script;
-    dialogue->address = address;
-    if (!is_same) {
-        dialogue_stop(dialogue);
-        checker->due = checker->streak = 0;
-    }
-    /* The interval may have become shorter. */
-    if (!dialogue->event || dialogue->phase == DIALOGUE_PARTING)
-        schedule(checker, MIN(checker->due, checker->started + dialogue->config->interval));
-    return is_written;
-}
-
-void checker_start(struct member *member)
-{
-    bool is_wanted = member->fleet->config->check && member->order != ORDER_DISABLE;
-
-    if (is_wanted && !member->checker)
-        member->checker = create(member);
-    if (is_wanted && member->checker && configure(member->checker))
-        return;
-    if (is_wanted)
-        log_error("cannot check backend %s of pool %s: out of memory", member->backend->name,
-                  member->fleet->roster->name);
-    checker_stop(member);
-}
-
-void checker_stop(struct member *member)
-{
-    struct checker *checker = member->checker;
-
     if (!checker)
         return;
     dialogue_stop(&checker->dialogue);
     script_free(&checker->dialogue.script);
-    event_free(checker->timer);
+    if (checker->timer)
+        event_free(checker->timer);
     free(checker);
+}
+
+static bool is_wanted(const struct member *member, const struct pool_config *pool)
+{
+    return pool->check && member->order != ORDER_DISABLE;
+}
+
+bool checker_prepare(struct member *member, const struct pool_config *pool,
+                     const struct backend_config *backend, const char *found_host)
+{
+    struct event_base *base = member->fleet->fleets->base;
+    char host[HOST_TEXT_SIZE];
+
+    if (!is_wanted(member, pool))
+        return true;
+    struct checker *checker = malloc(sizeof(*checker));
+    if (!checker)
+        return false;
+    union address address = address_to_check(member, pool->check, backend);
+    *checker = (struct checker){
+        .dialogue = {.base = base,
+                     .address = address,
+                     .tls_name = checker->tls_name,
+                     .finish = on_finish},
+        .member = member,
+        .timer = evtimer_new(base, on_timer, checker),
+    };
+    name_host(pool->check, backend, found_host, &address, host);
+    strip_host(host, checker->tls_name);
+    int64_t send_proxy = pool->check->send_proxy;
+    if (send_proxy == CONFIG_AUTO)
+        send_proxy =
+            address_equal(&address, &member->backend->address) ? pool->send_proxy : SEND_PROXY_OFF;
+    /* Setting a timer can need memory, unless it is set already. */
+    if (!checker->timer || !clock_arm(checker->timer, 0) ||
+        !probe_write_script(&checker->dialogue.script, pool->check, (enum send_proxy)send_proxy,
+                            host)) {
+        destroy(checker);
+        return false;
+    }
+    member->next_checker = checker;
+    return true;
+}
+
+void checker_cancel(struct member *member)
+{
+    destroy(member->next_checker);
+    member->next_checker = NULL;
+}
+
+/* The prepared checker takes over, unless the running one asks the same of the same address. */
+static void take_prepared(struct member *member)
+{
+    struct checker *running = member->checker;
+    struct checker *prepared = member->next_checker;
+
+    if (running && address_equal(&running->dialogue.address, &prepared->dialogue.address) &&
+        script_equal(&running->dialogue.script, &prepared->dialogue.script)) {
+        memcpy(running->tls_name, prepared->tls_name, sizeof(running->tls_name));
+        checker_cancel(member);
+        return;
+    }
+    uint32_t phase = member->fleet->fleets->checkers_made++ * GOLDEN_STEP;
+    prepared->stagger = member->fleet->config->check->interval * phase >> 32;
+    destroy(running);
+    member->checker = prepared;
+    member->next_checker = NULL;
+}
+
+void checker_start(struct member *member)
+{
+    const struct fleet *fleet = member->fleet;
+
+    if (!member->next_checker &&
+        !checker_prepare(member, fleet->config, member->entry->config, member->found_host))
+        log_error("cannot check backend %s of pool %s: out of memory", member->backend->name,
+                  fleet->roster->name);
+    if (!member->next_checker) {
+        checker_stop(member);
+        return;
+    }
+    take_prepared(member);
+    struct checker *checker = member->checker;
+    struct dialogue *dialogue = &checker->dialogue;
+    dialogue->config = fleet->config->check;
+    dialogue->source = pool_next_source(fleet->pool, member->backend);
+    dialogue->trust = fleet->trust;
+    /* The interval may have become shorter. */
+    if (!dialogue->event || dialogue->phase == DIALOGUE_PARTING)
+        schedule(checker, MIN(checker->due, checker->started + dialogue->config->interval));
+}
+
+void checker_stop(struct member *member)
+{
+    destroy(member->checker);
     member->checker = NULL;
 }

@@ -65,16 +65,38 @@ static bool awaits_lookup(struct duty *duty, const struct entry *entry)
     return true;
 }
 
-static bool list_candidates(struct duty *duty)
+/* Makes the plan hold a lineup and candidates for those entries. False if out of memory. */
+static bool make_room(struct fleet_plan *plan, struct entry *const *entries, size_t count)
+{
+    size_t room = 1;
+    size_t ranks = 2; /* the preferred, and that of backups */
+
+    for (size_t index = 0; index < count; index++) {
+        const struct entry *entry = entries[index];
+
+        room += watch_is_fixed(&entry->watch) ? 1 : entry->member_count + 1;
+        for (size_t member = 0; member < entry->member_count; member++)
+            ranks += entry->members[member]->found_rank > 0;
+    }
+    if (plan->lineup && plan->candidates && plan->room == room)
+        return true;
+    free(plan->candidates);
+    lineup_destroy(plan->lineup);
+    plan->candidates = malloc(room * sizeof(struct candidate));
+    plan->lineup = lineup_create(NULL, room, ranks);
+    plan->room = room;
+    return plan->lineup && plan->candidates;
+}
+
+bool duty_prepare(struct fleet *fleet)
+{
+    return make_room(&fleet->plan, fleet->plan.entries, fleet->plan.entry_count);
+}
+
+static void list_candidates(struct duty *duty)
 {
     const struct fleet *fleet = duty->fleet;
-    size_t room = 1;
 
-    for (size_t index = 0; index < fleet->entry_count; index++)
-        room += fleet->entries[index]->member_count + 1;
-    duty->candidates = malloc(room * sizeof(struct candidate));
-    if (!duty->candidates)
-        return false;
     for (size_t index = 0; index < fleet->entry_count; index++) {
         const struct entry *entry = fleet->entries[index];
 
@@ -84,7 +106,6 @@ static bool list_candidates(struct duty *duty)
             add_candidate(duty, entry, entry->members[member]);
     }
     qsort(duty->candidates, duty->count, sizeof(struct candidate), compare_candidates);
-    return true;
 }
 
 static bool is_undecided(const struct candidate *candidate)
@@ -269,15 +290,6 @@ int64_t duty_wind_down(struct fleet *fleet, int64_t now)
     return is_routed_to ? MIN(duty.next, now + RETRY_MS) : duty.next;
 }
 
-static size_t count_ranks(const struct duty *duty)
-{
-    size_t ranks = 1;
-
-    for (size_t index = 1; index < duty->count; index++)
-        ranks += duty->candidates[index].rank != duty->candidates[index - 1].rank;
-    return ranks;
-}
-
 static void note_availability(struct fleet *fleet, bool has_available)
 {
     fleet->fleets->has_fallback_news |=
@@ -299,14 +311,17 @@ int64_t duty_assign(struct fleet *fleet, int64_t now)
 {
     struct duty duty = {fleet, now, ejection_apply(fleet, now), NULL, 0, false};
     const struct balancer *balancer = fleet->pool->balancer;
-    struct lineup *lineup =
-        list_candidates(&duty) ? lineup_create(balancer, duty.count, count_ranks(&duty)) : NULL;
     bool tried_all = fleet->tries_all;
 
-    if (!lineup) {
-        free(duty.candidates);
+    if (!make_room(&fleet->plan, fleet->entries, fleet->entry_count)) {
+        fleet_cancel(fleet);
         return now + RETRY_MS;
     }
+    struct lineup *lineup = fleet->plan.lineup;
+    duty.candidates = fleet->plan.candidates;
+    fleet->plan = (struct fleet_plan){0};
+    list_candidates(&duty);
+    lineup->balancer = balancer;
     lineup->send_proxy = fleet->config->send_proxy;
     lineup->is_pending = any(&duty, is_undecided);
     fleet->is_settled |= !lineup->is_pending && !duty.is_looking_up;

@@ -2,6 +2,9 @@
 
 #include "health/fleets.h"
 
+/* Allocates what duty_assign() takes for the entries of the fleet's plan. False if out of memory.
+ */
+bool duty_prepare(struct fleet *fleet);
 /* Gives the roster a new lineup, and cuts the backends that are due. Returns when it should run
  * again even if nothing changes, or NEVER. */
 int64_t duty_assign(struct fleet *fleet, int64_t now);

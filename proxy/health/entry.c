@@ -8,6 +8,18 @@
 #include "base/text.h"
 #include "health/checker.h"
 
+static const char *name_in(const struct entry *entry, const struct backend_config *config,
+                           const struct member *member, char name[TEXT_LINE_SIZE])
+{
+    char address[ADDRESS_TEXT_SIZE];
+
+    if (watch_is_fixed(&entry->watch))
+        return config->label;
+    snprintf(name, TEXT_LINE_SIZE, "%s/%s", config->label,
+             address_format(&member->backend->address, address));
+    return name;
+}
+
 static void apply_settings(struct member *member)
 {
     const struct backend_config *config = member->entry->config;
@@ -17,9 +29,7 @@ static void apply_settings(struct member *member)
     char name[TEXT_LINE_SIZE];
 
     address_format(&backend->address, address);
-    snprintf(name, sizeof(name), "%s%s%s", config->label, is_fixed ? "" : "/",
-             is_fixed ? "" : address);
-    backend_rename(backend, name);
+    backend_rename(backend, name_in(member->entry, config, member, name));
     const char *identity = is_fixed && config->name.text ? config->label : address;
     backend->seed = XXH3_64bits(identity, strlen(identity));
     backend->max_connections = config->max_connections;
@@ -29,28 +39,41 @@ static void apply_settings(struct member *member)
     member->down_since = member->order == ORDER_DISABLE ? member->down_since : 0;
 }
 
-/* One that comes back finds its sessions, and so keeps its cap. NULL if it cannot be used. */
-static struct member *arrive(struct entry *entry, const struct found *found)
+/* One that comes back finds its sessions, and so keeps its cap. NULL if out of memory. */
+static struct member *find_or_create(const struct entry *entry, const union address *address)
+{
+    return member_find_departed(entry->fleet, address, entry->config->address.text)
+               ?: member_find_departed(entry->fleet, address, NULL)
+               ?: member_create(entry->fleet, "", address, &(struct member){0});
+}
+
+static void take_in(struct entry *entry, struct member *member)
 {
     struct fleet *fleet = entry->fleet;
+    bool is_heir = member_comes_from(member, fleet, entry->config->address.text);
 
-    if (!watch_is_fixed(&entry->watch) &&
-        fleet->fleets->leads_back(fleet->fleets, fleet->pool, &found->address))
-        return NULL;
-    struct member *heir = member_find_departed(fleet, &found->address, entry->config->address.text);
-    struct member *member = heir ? heir : member_find_departed(fleet, &found->address, NULL);
-    if (!member && !(member = member_create(fleet, "", &found->address, &(struct member){0})))
-        return NULL;
     member_join(member, entry);
-    if (!heir) {
+    if (!is_heir) {
         member->health = HEALTH_UNCHECKED;
         member->ramp_since = fleet->is_settled ? clock_now() : 0;
         member->down_since = 0;
     }
     apply_settings(member);
-    if (fleet->is_settled && !heir)
+    if (fleet->is_settled && !is_heir)
         log_info("backend %s joins pool %s", member->backend->name, fleet->roster->name);
     fleet_mark(fleet);
+}
+
+/* NULL if it cannot be used. */
+static struct member *arrive(struct entry *entry, const struct found *found)
+{
+    struct fleet *fleet = entry->fleet;
+
+    if (fleet->fleets->leads_back(fleet->fleets, fleet->pool, &found->address))
+        return NULL;
+    struct member *member = find_or_create(entry, &found->address);
+    if (member)
+        take_in(entry, member);
     return member;
 }
 
@@ -120,7 +143,7 @@ static void on_conclusion(struct watch *watch, const char *problem)
     const char *pool = entry->fleet->roster->name;
     bool had_problem = entry->problem;
 
-    if (!entry->has_concluded)
+    if (!entry->has_concluded && !entry->is_new)
         fleet_mark(entry->fleet);
     entry->has_concluded = true;
     text_replace(&entry->problem, problem);
@@ -154,13 +177,15 @@ static void inherit_addresses(struct entry *entry)
     free(found.items);
 }
 
-void entry_configure(struct entry *entry, const struct backend_config *config)
+/* Only a fixed address is reported while its entry is new. */
+static void on_early_report(struct watch *watch, struct found *found, size_t count)
 {
-    entry->config = config;
-    for (size_t index = 0; index < entry->member_count; index++) {
-        apply_settings(entry->members[index]);
-        checker_start(entry->members[index]);
-    }
+    struct entry *entry = CONTAINER_OF(watch, struct entry, watch);
+
+    entry->members = count > 0 ? malloc(sizeof(struct member *)) : NULL;
+    entry->booked = entry->members ? find_or_create(entry, &found->address) : NULL;
+    if (entry->booked)
+        member_withhold(entry->booked);
 }
 
 struct entry *entry_create(struct fleet *fleet, const struct backend_config *config)
@@ -169,24 +194,90 @@ struct entry *entry_create(struct fleet *fleet, const struct backend_config *con
 
     if (!entry)
         return NULL;
-    *entry =
-        (struct entry){.watch = {fleet->fleets->resolver, on_report, .conclude = on_conclusion},
-                       .fleet = fleet,
-                       .config = config,
-                       .created_at = clock_now()};
+    *entry = (struct entry){
+        .watch = {fleet->fleets->resolver, on_early_report, .conclude = on_conclusion},
+        .fleet = fleet,
+        .config = config,
+        .is_new = true};
+    if (watch_start(&entry->watch, config->address.text) &&
+        (entry->booked || !watch_is_fixed(&entry->watch)))
+        return entry;
+    entry_destroy(entry);
+    return NULL;
+}
 
-    if (!watch_start(&entry->watch, config->address.text)) {
-        entry_destroy(entry);
-        return NULL;
+bool entry_prepare(struct entry *entry, const struct pool_config *pool,
+                   const struct backend_config *config)
+{
+    char name[TEXT_LINE_SIZE];
+
+    for (size_t index = 0; index < (entry->booked ? 1 : entry->member_count); index++) {
+        struct member *member = entry->booked ?: entry->members[index];
+
+        if (!backend_learn_name(member->backend, name_in(entry, config, member, name)) ||
+            !checker_prepare(member, pool, config, entry->booked ? NULL : member->found_host))
+            return false;
     }
-    if (!entry->has_concluded)
+    return true;
+}
+
+void entry_offer_members(struct entry *entry)
+{
+    for (size_t index = 0; index < entry->member_count; index++)
+        member_offer(entry->members[index]);
+}
+
+static void begin(struct entry *entry)
+{
+    struct member *member = entry->booked;
+
+    entry->is_new = false;
+    entry->booked = NULL;
+    entry->created_at = clock_now();
+    entry->watch.report = on_report;
+    if (!member) {
         inherit_addresses(entry);
-    return entry;
+        return;
+    }
+    entry->members[entry->member_count++] = member;
+    take_in(entry, member);
+    update(member, &(struct found){.weight = 1});
+}
+
+void entry_configure(struct entry *entry, const struct backend_config *config)
+{
+    entry->config = config;
+    for (size_t index = 0; index < entry->member_count; index++) {
+        apply_settings(entry->members[index]);
+        checker_start(entry->members[index]);
+    }
+    if (entry->is_new)
+        begin(entry);
+}
+
+void entry_cancel(struct entry *entry)
+{
+    for (size_t index = 0; index < entry->member_count; index++) {
+        member_withhold(entry->members[index]);
+        checker_cancel(entry->members[index]);
+    }
+}
+
+/* If nothing else holds the member, it was made for the booking. */
+static void cancel_booking(struct member *member)
+{
+    checker_cancel(member);
+    if (!member->entry && member->backend->references == 1)
+        member_destroy(member);
+    else if (!member->entry)
+        member_offer(member);
 }
 
 void entry_destroy(struct entry *entry)
 {
     watch_stop(&entry->watch);
+    if (entry->booked)
+        cancel_booking(entry->booked);
     for (size_t index = 0; index < entry->member_count; index++)
         member_depart(entry->members[index]);
     free(entry->members);

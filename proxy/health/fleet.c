@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "health/duty.h"
 #include "health/entry.h"
 
 struct member *member_walk_next(struct member_walk *walk)
@@ -38,64 +39,91 @@ struct fleet *fleet_create(struct fleets *fleets, struct roster *roster)
     return fleet;
 }
 
-/* Moves the entries whose address is still listed into `kept`, and ends the others. */
-static void keep_entries(struct fleet *fleet, const struct pool_config *config, struct entry **kept)
+/* Puts the entries whose address is still listed into the plan. False if out of memory. */
+static bool keep_entries(struct fleet *fleet, const struct pool_config *config)
 {
     struct name_map by_address = {0};
+    bool is_whole = true;
 
-    for (size_t index = fleet->entry_count; index-- > 0;) {
+    for (size_t index = fleet->entry_count; is_whole && index-- > 0;) {
         struct entry *entry = fleet->entries[index];
 
         entry->twin = name_map_get(&by_address, entry->config->address.text);
-        name_map_set(&by_address, entry->config->address.text, entry);
         entry->is_kept = false;
+        is_whole = name_map_set(&by_address, entry->config->address.text, entry);
     }
-    for (size_t index = 0; index < config->backends.count; index++) {
+    for (size_t index = 0; is_whole && index < config->backends.count; index++) {
         const char *address = config->backends.items[index].address.text;
         struct entry *entry = name_map_get(&by_address, address);
 
-        /* Without memory the map is out of date, and the entry is made anew. */
-        if (!entry || entry->is_kept)
+        if (!entry)
             continue;
-        kept[index] = entry;
-        kept[index]->is_kept = true;
-        name_map_set(&by_address, address, kept[index]->twin);
+        fleet->plan.entries[index] = entry;
+        entry->is_kept = true;
+        is_whole = name_map_set(&by_address, address, entry->twin);
     }
     name_map_clear(&by_address);
+    return is_whole;
+}
+
+bool fleet_prepare(struct fleet *fleet, const struct pool_config *config)
+{
+    struct fleet_plan *plan = &fleet->plan;
+
+    plan->entries = calloc(config->backends.count + 1, sizeof(struct entry *));
+    if (!plan->entries)
+        return false;
+    plan->entry_count = config->backends.count;
+    if (!keep_entries(fleet, config))
+        return false;
+    for (size_t index = 0; index < fleet->entry_count; index++)
+        if (!fleet->entries[index]->is_kept)
+            entry_offer_members(fleet->entries[index]);
+    for (size_t index = 0; index < plan->entry_count; index++) {
+        const struct backend_config *backend = &config->backends.items[index];
+
+        if (!plan->entries[index])
+            plan->entries[index] = entry_create(fleet, backend);
+        if (!plan->entries[index] || !entry_prepare(plan->entries[index], config, backend))
+            return false;
+    }
+    return duty_prepare(fleet);
+}
+
+void fleet_configure(struct fleet *fleet, const struct pool_config *config, const struct pool *pool)
+{
     for (size_t index = 0; index < fleet->entry_count; index++)
         if (!fleet->entries[index]->is_kept)
             entry_destroy(fleet->entries[index]);
-}
-
-bool fleet_configure(struct fleet *fleet, const struct pool_config *config, const struct pool *pool)
-{
-    struct entry **entries = calloc(config->backends.count + 1, sizeof(struct entry *));
-
-    if (entries)
-        keep_entries(fleet, config, entries);
-    else
-        fleet_retire(fleet);
     free(fleet->entries);
-    fleet->entries = entries;
-    fleet->entry_count = 0;
+    fleet->entries = fleet->plan.entries;
+    fleet->entry_count = fleet->plan.entry_count;
+    fleet->plan.entries = NULL;
+    fleet->plan.entry_count = 0;
     fleet->config = config;
     fleet->pool = pool;
     fleet->on_remove = config->on_remove;
     fleet->roster->is_closed = false;
     if (!pool->balancer->one_at_a_time)
         fleet->active = NULL;
-    for (size_t index = 0; entries && index < config->backends.count; index++) {
-        struct entry *entry = entries[index];
-
-        if (entry)
-            entry_configure(entry, &config->backends.items[index]);
-        else
-            entry = entry_create(fleet, &config->backends.items[index]);
-        if (entry)
-            entries[fleet->entry_count++] = entry;
-    }
+    for (size_t index = 0; index < fleet->entry_count; index++)
+        entry_configure(fleet->entries[index], &config->backends.items[index]);
     fleet_mark(fleet);
-    return fleet->entry_count == config->backends.count;
+}
+
+void fleet_cancel(struct fleet *fleet)
+{
+    struct fleet_plan *plan = &fleet->plan;
+
+    for (size_t index = 0; index < plan->entry_count; index++)
+        if (plan->entries[index] && plan->entries[index]->is_new)
+            entry_destroy(plan->entries[index]);
+    for (size_t index = 0; plan->entries && index < fleet->entry_count; index++)
+        entry_cancel(fleet->entries[index]);
+    free(plan->entries);
+    free(plan->candidates);
+    lineup_destroy(plan->lineup);
+    *plan = (struct fleet_plan){0};
 }
 
 void fleet_retire(struct fleet *fleet)
@@ -110,6 +138,7 @@ void fleet_retire(struct fleet *fleet)
 
 void fleet_destroy(struct fleet *fleet)
 {
+    fleet_cancel(fleet);
     fleet_retire(fleet);
     for (struct member *member = TAILQ_FIRST(&fleet->departed), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);

@@ -22,9 +22,10 @@ enum order { ORDER_NONE, ORDER_DRAIN, ORDER_DISABLE };
 struct member {
     struct backend *backend; /* held */
     struct fleet *fleet;
-    struct entry *entry;     /* NULL once it has left the pool, and only its sessions remain */
-    struct checker *checker; /* or NULL */
-    char *found_host;        /* or NULL */
+    struct entry *entry;          /* NULL once it has left the pool, and only its sessions remain */
+    struct checker *checker;      /* or NULL */
+    struct checker *next_checker; /* prepared for a reload, or NULL */
+    char *found_host;             /* or NULL */
     int64_t found_weight;
     uint32_t found_rank;
 
@@ -43,9 +44,9 @@ struct member {
     int64_t surplus;
     char *inherited_from;    /* in a takeover: the address in the config, until an entry takes it */
     uint64_t message_number; /* in a takeover */
-    TAILQ_ENTRY(member) link; /* among the departed */
-    LIST_ENTRY(member) address_link;
-    LIST_ENTRY(member) origin_link; /* while it has `inherited_from` */
+    TAILQ_ENTRY(member) link;        /* among the departed */
+    LIST_ENTRY(member) address_link; /* while an entry may take it */
+    LIST_ENTRY(member) origin_link;  /* while it has `inherited_from` */
 };
 
 struct entry {
@@ -55,8 +56,10 @@ struct entry {
     struct member **members; /* sorted by address */
     size_t member_count;
     int64_t created_at;
-    struct entry *twin; /* during a reload: the next with the same address */
-    bool is_kept;
+    struct entry *twin;    /* during a reload: the next with the same address */
+    bool is_kept;          /* during a reload */
+    bool is_new;           /* prepared, and not yet in its fleet */
+    struct member *booked; /* while it is new: the member for its fixed address */
     bool has_concluded;
     char *problem; /* of its last look-up, or NULL */
 };
@@ -70,6 +73,16 @@ struct rebalance {
     int64_t next;
 };
 
+/* What a reload has prepared for a fleet. All zeroes is nothing. */
+struct fleet_plan {
+    struct entry **entries; /* kept and new ones; NULL for any that is not made yet */
+    size_t entry_count;
+    /* For the next duty_assign(), with `room` for that many candidates. */
+    struct candidate *candidates;
+    struct lineup *lineup;
+    size_t room;
+};
+
 struct fleet {
     struct fleets *fleets;
     struct roster *roster;            /* held */
@@ -80,6 +93,7 @@ struct fleet {
     size_t entry_count;
     TAILQ_HEAD(members, member) departed;
     int64_t on_remove;
+    struct fleet_plan plan;
     struct rebalance rebalance;
     struct member *active; /* with `failover` */
     bool is_settled;       /* its first round of look-ups and checks is over */
@@ -95,8 +109,12 @@ struct fleet {
 void fleet_mark(struct fleet *fleet);
 /* NULL if out of memory. */
 struct fleet *fleet_create(struct fleets *fleets, struct roster *roster);
-bool fleet_configure(struct fleet *fleet, const struct pool_config *config,
+/* Allocates all that following that config takes, and changes nothing that serves. False if out of
+ * memory. Call one of the next two before the loop runs again. */
+bool fleet_prepare(struct fleet *fleet, const struct pool_config *config);
+void fleet_configure(struct fleet *fleet, const struct pool_config *config,
                      const struct pool *pool);
+void fleet_cancel(struct fleet *fleet);
 /* It goes when its last session has. */
 void fleet_retire(struct fleet *fleet);
 void fleet_destroy(struct fleet *fleet);

@@ -15,8 +15,9 @@ void fleet_mark(struct fleet *fleet)
 
     if (fleet->is_marked)
         return;
-    if (TAILQ_EMPTY(&fleets->marked))
-        clock_arm(fleets->refresh, fleets->refreshed_at + SHORTEST_REFRESH_MS - clock_now());
+    if (TAILQ_EMPTY(&fleets->marked) &&
+        !clock_arm(fleets->refresh, fleets->refreshed_at + SHORTEST_REFRESH_MS - clock_now()))
+        event_active(fleets->refresh, EV_TIMEOUT, 0);
     fleet->is_marked = true;
     TAILQ_INSERT_TAIL(&fleets->marked, fleet, marked_link);
 }
@@ -32,6 +33,8 @@ static void refresh_first(struct fleets *fleets, int64_t now)
         clock_arm(fleet->timer, next - now);
     else if (!fleet->config)
         fleet_destroy(fleet);
+    else
+        event_del(fleet->timer);
 }
 
 /* What its fallbacks have bears on whether a pool tries all. */
@@ -137,8 +140,31 @@ static void follow(struct fleet *fleet, const struct pool_config *config, const 
     if (pool->balancer->one_at_a_time && !config->check)
         log_warn("pool %s has balance = \"failover\" and no check, so it will not fail over",
                  pool->name);
-    if (!fleet_configure(fleet, config, pool))
-        log_error("pool %s lacks some of its backends: out of memory", pool->name);
+    fleet_configure(fleet, config, pool);
+}
+
+bool fleets_prepare(struct fleets *fleets, const struct config *config)
+{
+    struct fleet *fleet;
+
+    for (size_t index = 0; index < config->all_pools.count; index++)
+        if (!fleet_prepare(fleets_find(fleets, config->all_pools.items[index]->name.text),
+                           config->all_pools.items[index]))
+            return false;
+    /* Setting a timer can need memory, unless it is set already. To fire for nothing is harmless.
+     */
+    TAILQ_FOREACH (fleet, &fleets->all, link)
+        if (!clock_arm(fleet->timer, 0))
+            return false;
+    return true;
+}
+
+void fleets_cancel(struct fleets *fleets)
+{
+    struct fleet *fleet;
+
+    TAILQ_FOREACH (fleet, &fleets->all, link)
+        fleet_cancel(fleet);
 }
 
 void fleets_configure(struct fleets *fleets, const struct config *config, struct pool *const *pools,

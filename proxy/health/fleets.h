@@ -31,9 +31,13 @@ bool fleets_open(struct fleets *fleets);
 void fleets_close(struct fleets *fleets);
 /* Loads the certificates that the checks need. On failure it logs the cause and returns false. */
 bool fleets_load_trusts(const struct config *config, struct tls_trust **trusts);
-/* Follows these pools, which are those of the config and have their fleets, and retires the others.
- * Both must last until the next call. Takes over the trusts. If memory runs out, it logs that and
- * some backends are missing. Nothing is in force until the next refresh. */
+/* Allocates all that fleets_configure() and the refresh after it take. Every pool of the config
+ * must have its fleet. False if out of memory. Configure or cancel before the loop runs again. */
+bool fleets_prepare(struct fleets *fleets, const struct config *config);
+/* Drops whatever is prepared and has not been used. */
+void fleets_cancel(struct fleets *fleets);
+/* Follows these pools, which are those of the prepared config, and retires the others. Both must
+ * last until the next call. Takes over the trusts. Nothing is in force until the next refresh. */
 void fleets_configure(struct fleets *fleets, const struct config *config, struct pool *const *pools,
                       struct tls_trust *trusts);
 /* Those of the config, in the order of its `all_pools`. */

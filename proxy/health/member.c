@@ -74,15 +74,28 @@ static struct bucket *origin_bucket(const struct fleet *fleet, const char *origi
     return &fleet->fleets->departures->by_origin[bucket_of(fleet, origin)];
 }
 
-static void list_as_departed(struct member *member)
+void member_offer(struct member *member)
 {
     struct bucket *bucket = address_bucket(member->fleet, &member->backend->address);
 
-    TAILQ_INSERT_TAIL(&member->fleet->departed, member, link);
+    member_withhold(member);
     LIST_INSERT_HEAD(bucket, member, address_link);
+}
+
+void member_withhold(struct member *member)
+{
+    if (member->address_link.le_prev)
+        LIST_REMOVE(member, address_link);
+    member->address_link.le_prev = NULL;
+}
+
+static void list_as_departed(struct member *member)
+{
+    TAILQ_INSERT_TAIL(&member->fleet->departed, member, link);
+    member_offer(member);
     if (!member->inherited_from)
         return;
-    bucket = origin_bucket(member->fleet, member->inherited_from);
+    struct bucket *bucket = origin_bucket(member->fleet, member->inherited_from);
     LIST_INSERT_HEAD(bucket, member, origin_link);
 }
 
@@ -96,7 +109,7 @@ void member_forget_origin(struct member *member)
 static void unlist(struct member *member)
 {
     TAILQ_REMOVE(&member->fleet->departed, member, link);
-    LIST_REMOVE(member, address_link);
+    member_withhold(member);
     member_forget_origin(member);
 }
 
@@ -146,7 +159,7 @@ void member_join(struct member *member, struct entry *entry)
     member->entry = entry;
 }
 
-static bool comes_from(const struct member *member, const struct fleet *fleet, const char *origin)
+bool member_comes_from(const struct member *member, const struct fleet *fleet, const char *origin)
 {
     return member->fleet == fleet &&
            (!origin || (member->inherited_from && strcmp(member->inherited_from, origin) == 0));
@@ -160,7 +173,8 @@ struct member *member_find_departed(const struct fleet *fleet, const union addre
     struct member *member;
 
     LIST_FOREACH (member, address_bucket(fleet, address), address_link)
-        if (comes_from(member, fleet, origin) && address_equal(&member->backend->address, address))
+        if (member_comes_from(member, fleet, origin) &&
+            address_equal(&member->backend->address, address))
             found = member;
     return found;
 }
@@ -169,7 +183,7 @@ struct member *member_next_heir(const struct fleet *fleet, const char *origin,
                                 struct member *member)
 {
     member = member ? LIST_NEXT(member, origin_link) : LIST_FIRST(origin_bucket(fleet, origin));
-    while (member && !comes_from(member, fleet, origin))
+    while (member && !member_comes_from(member, fleet, origin))
         member = LIST_NEXT(member, origin_link);
     return member;
 }

@@ -17,6 +17,11 @@ struct member *member_create(struct fleet *fleet, const char *name, const union 
 void member_destroy(struct member *member);
 void member_depart(struct member *member);
 void member_join(struct member *member, struct entry *entry);
+/* Has member_find_departed() find it, which departing does too, or no longer. */
+void member_offer(struct member *member);
+void member_withhold(struct member *member);
+/* Whether it is of that fleet and has that `inherited_from`; NULL for any. */
+bool member_comes_from(const struct member *member, const struct fleet *fleet, const char *origin);
 
 /* The departed member with that address, or NULL. `origin` is its `inherited_from`; NULL for any.
  */

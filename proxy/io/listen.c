@@ -127,15 +127,18 @@ int listen_join(const struct listen_options *options)
     return open_one(options, false);
 }
 
-int listen_try_joining(const struct listen_options *options)
+int listen_reserve(const struct listen_options *options)
 {
     int fd = socket_open(&options->address);
 
     if (fd < 0)
         return fd;
-    int error = bind_port(fd, options, false) ? 0 : -errno;
-    close(fd);
-    return error;
+    int error = socket_configure(fd, options->address.any.sa_family, options->receive_buffer);
+    if (!error && !bind_port(fd, options, false))
+        error = -errno;
+    if (error)
+        close(fd);
+    return error ? error : fd;
 }
 
 int listen_accept(int fd)

@@ -27,8 +27,8 @@ int listen_open_group(const struct listen_options *options, int *fds, size_t cou
 
 /* One more socket for an address, or one that overlaps it, that this user already listens on. */
 int listen_join(const struct listen_options *options);
-/* Whether that would work, without taking any connection. 0 or a negative errno. */
-int listen_try_joining(const struct listen_options *options);
+/* The same, but only bound: it takes no connection until listen() is called on it. */
+int listen_reserve(const struct listen_options *options);
 /* Gives a socket that listens already the options' transparency, or its file their mode and owner.
  */
 int listen_adjust(int fd, const struct listen_options *options);

@@ -12,7 +12,7 @@ struct backend_name {
     char text[];
 };
 
-void backend_rename(struct backend *backend, const char *name)
+const char *backend_learn_name(struct backend *backend, const char *name)
 {
     struct backend_name *known = backend->names;
 
@@ -23,8 +23,15 @@ void backend_rename(struct backend *backend, const char *name)
         memcpy(known->text, name, strlen(name) + 1);
         backend->names = known;
     }
+    return known ? known->text : NULL;
+}
+
+void backend_rename(struct backend *backend, const char *name)
+{
+    const char *known = backend_learn_name(backend, name);
+
     if (known)
-        backend->name = known->text;
+        backend->name = known;
 }
 
 struct backend *backend_create(struct roster *roster, const char *name,

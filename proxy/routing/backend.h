@@ -37,6 +37,8 @@ struct backend *backend_create(struct roster *roster, const char *name,
                                const union address *address);
 /* For the control thread. Without memory, the old name stays. */
 void backend_rename(struct backend *backend, const char *name);
+/* Keeps a copy, so that renaming it to that cannot fail. NULL if out of memory. */
+const char *backend_learn_name(struct backend *backend, const char *name);
 struct backend *backend_retain(struct backend *backend);
 void backend_release(struct backend *backend);
 

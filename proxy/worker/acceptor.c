@@ -252,12 +252,16 @@ static void on_order(struct message *message, void *receiver)
     destroy(order);
 }
 
-static int post_order(struct worker *worker, struct entrance entrance, int fd)
+bool worker_stock_socket_orders(struct stock *orders, size_t count)
 {
-    struct acceptor *order = malloc(sizeof(*order));
+    return stock_fill(orders, count, sizeof(struct acceptor));
+}
 
-    if (!order)
-        return -ENOMEM;
+static void post_order(struct worker *worker, struct stock *orders, struct entrance entrance,
+                       int fd)
+{
+    struct acceptor *order = stock_take(orders);
+
     *order = (struct acceptor){.socket = {.handlers = &handlers, .fd = fd},
                                .worker = worker,
                                .entrance = entrance,
@@ -266,21 +270,20 @@ static int post_order(struct worker *worker, struct entrance entrance, int fd)
         snapshot_retain(entrance.snapshot);
     worker->acceptor_count++;
     mailbox_post(&worker->mailbox, &order->arrival);
-    return 0;
 }
 
-int worker_listen(struct worker *worker, struct snapshot *snapshot, const struct policy *policy,
-                  const union address *address, int fd)
+void worker_listen(struct worker *worker, struct stock *orders, struct snapshot *snapshot,
+                   const struct policy *policy, const union address *address, int fd)
 {
-    return post_order(
-        worker,
+    post_order(
+        worker, orders,
         (struct entrance){snapshot, policy, address->any.sa_family, peer_from_address(address)},
         fd);
 }
 
-int worker_unlisten(struct worker *worker, int fd)
+void worker_unlisten(struct worker *worker, struct stock *orders, int fd)
 {
-    return post_order(worker, (struct entrance){0}, fd);
+    post_order(worker, orders, (struct entrance){0}, fd);
 }
 
 void acceptors_close(struct worker *worker)

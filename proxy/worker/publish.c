@@ -1,5 +1,4 @@
 /* A new snapshot reaches a worker. */
-#include <errno.h>
 #include <stdlib.h>
 
 #include "worker/handover.h"
@@ -45,14 +44,17 @@ static void on_publication(struct message *message, void *receiver)
     free(publication);
 }
 
-int worker_publish(struct worker *worker, struct snapshot *snapshot, bool changes_timeouts)
+bool worker_stock_publications(struct stock *publications, size_t count)
 {
-    struct publication *publication = malloc(sizeof(*publication));
+    return stock_fill(publications, count, sizeof(struct publication));
+}
 
-    if (!publication)
-        return -ENOMEM;
+void worker_publish(struct worker *worker, struct stock *publications, struct snapshot *snapshot,
+                    bool changes_timeouts)
+{
+    struct publication *publication = stock_take(publications);
+
     *publication = (struct publication){
         {.deliver = on_publication}, snapshot_retain(snapshot), changes_timeouts};
     mailbox_post(&worker->mailbox, &publication->message);
-    return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/mailbox.h"
+#include "base/stock.h"
 #include "base/tally.h"
 #include "io/io.h"
 #include "routing/snapshot.h"
@@ -61,16 +62,22 @@ struct worker_status worker_status(const struct worker *worker);
 /* To add to only while the worker has neither sockets nor sessions. */
 struct tally *worker_tally(struct worker *worker);
 
+/* The orders of a reload are allocated ahead, so that giving them cannot fail. These two add that
+ * many to a stock, and return false if out of memory. */
+bool worker_stock_publications(struct stock *publications, size_t count);
+bool worker_stock_socket_orders(struct stock *orders, size_t count);
+/* For sessions that have no route yet. The worker takes a reference of its own. */
+void worker_publish(struct worker *worker, struct stock *publications, struct snapshot *snapshot,
+                    bool changes_timeouts);
+/* Accepts under that policy of that snapshot from now on. A socket that it does not have yet
+ * becomes the worker's. */
+void worker_listen(struct worker *worker, struct stock *orders, struct snapshot *snapshot,
+                   const struct policy *policy, const union address *address, int fd);
+/* Serves what is queued on the socket, and closes it. */
+void worker_unlisten(struct worker *worker, struct stock *orders, int fd);
+
 /* These return 0 or -ENOMEM. */
 
-/* For sessions that have no route yet. The worker takes a reference of its own. */
-int worker_publish(struct worker *worker, struct snapshot *snapshot, bool changes_timeouts);
-/* Accepts under that policy of that snapshot from now on. A socket that it does not have yet
- * becomes the worker's, on success. */
-int worker_listen(struct worker *worker, struct snapshot *snapshot, const struct policy *policy,
-                  const union address *address, int fd);
-/* Serves what is queued on the socket, and closes it. */
-int worker_unlisten(struct worker *worker, int fd);
 /* Hands `target` busy sessions that carry about that share of the worker's traffic. */
 int worker_shed_traffic(struct worker *worker, struct worker *target, double share);
 /* Hands up to `count` of the worker's relaying sessions to `target`. */

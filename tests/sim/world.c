@@ -61,8 +61,15 @@ static void publish(const int *listening)
     snapshot_add_listener(snapshot, control.listener, listener);
     listener_configure(control.listener, listener);
     for (size_t index = 0; index < world.shared.worker_count; index++) {
-        worker_publish(world.shared.workers[index], snapshot, one_in(2));
-        worker_listen(world.shared.workers[index], snapshot, snapshot->policies, &address,
+        struct stock publications = {0};
+        struct stock orders = {0};
+
+        while (!worker_stock_publications(&publications, 1))
+            continue;
+        while (!worker_stock_socket_orders(&orders, 1))
+            continue;
+        worker_publish(world.shared.workers[index], &publications, snapshot, one_in(2));
+        worker_listen(world.shared.workers[index], &orders, snapshot, snapshot->policies, &address,
                       listening[index]);
     }
     snapshot_release(snapshot);
