@@ -39,7 +39,8 @@ SKELETON := $(BUILD)/bpf/steer.skel.h
 
 all: $(BUILD)/millrace
 
-programs: all $(UNIT_TESTS) $(BUILD)/loadgen $(BUILD)/reference $(BUILD)/confine $(BUILD)/simulate
+programs: all $(UNIT_TESTS) $(BUILD)/loadgen $(BUILD)/reference $(BUILD)/confine $(BUILD)/simulate \
+	$(BUILD)/millrace-starved
 
 $(BUILD)/millrace: $(BUILD)/proxy/main.o $(OBJECTS)
 	$(LINK)
@@ -50,6 +51,9 @@ $(BUILD)/reference: $(BUILD)/scripts/reference.o $(OBJECTS)
 $(BUILD)/confine: $(BUILD)/tests/e2e/confine.o
 	$(LINK)
 
+$(BUILD)/millrace-starved: $(BUILD)/tests/e2e/starve.o $(BUILD)/proxy/main.o $(OBJECTS)
+	$(LINK) -Wl,--wrap=reload_now,--wrap=config_init,--wrap=config_read_string
+
 $(BUILD)/simulate: $(SIMULATION_OBJECTS) $(filter-out %/uring.o,$(OBJECTS))
 	$(LINK) $$(sed -n 's/^WRAP.[^,]*, \([a-z0-9_]*\).*/-Wl,--wrap=\1/p' tests/sim/kernel.c)
 
@@ -57,6 +61,7 @@ $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/sup
 	$(LINK) $(shell $(PKG_CONFIG) --libs cmocka)
 
 $(BUILD)/tests/unit/test_first_bytes: $(BUILD)/tests/fuzz/properties.o
+$(BUILD)/tests/unit/test_reservation: $(BUILD)/tests/unit/config_text.o
 
 $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/tests/fuzz/properties.o \
 		$(BUILD)/tests/unit/config_text.o $(OBJECTS)

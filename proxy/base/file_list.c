@@ -21,13 +21,17 @@ const char *file_list_next(const struct file_list *list, const char *path)
     return at < list->paths.length ? list->paths.storage + at : NULL;
 }
 
-void file_list_add(struct file_list *list, const char *path)
+bool file_list_add(struct file_list *list, const char *path)
 {
     if (name_map_get(&list->known, path))
-        return;
-    name_map_set(&list->known, path, list);
-    if (bytes_append(&list->paths, path, strlen(path) + 1) == 0)
-        list->stamp = stamp_of(path, list->stamp);
+        return true;
+    if (!name_map_set(&list->known, path, list) ||
+        bytes_append(&list->paths, path, strlen(path) + 1) < 0) {
+        list->is_incomplete = true;
+        return false;
+    }
+    list->stamp = stamp_of(path, list->stamp);
+    return true;
 }
 
 uint64_t file_list_stamp(const struct file_list *list)
@@ -43,5 +47,5 @@ void file_list_clear(struct file_list *list)
 {
     bytes_clear(&list->paths);
     name_map_clear(&list->known);
-    list->stamp = 0;
+    *list = (struct file_list){0};
 }

@@ -7,11 +7,12 @@
 struct file_list {
     struct bytes paths; /* one after another */
     struct name_map known;
-    uint64_t stamp; /* as each was when it was added */
+    uint64_t stamp;     /* as each was when it was added */
+    bool is_incomplete; /* an addition has failed */
 };
 
-/* Call it before reading the file, which may be missing. Without memory, it is left out. */
-void file_list_add(struct file_list *list, const char *path);
+/* Call it before reading the file, which may be missing. False if out of memory. */
+bool file_list_add(struct file_list *list, const char *path);
 /* The first path for NULL, and NULL after the last. */
 const char *file_list_next(const struct file_list *list, const char *path);
 /* Differs from `stamp` once a file has been written, replaced or removed, also behind a symlink. */

@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+/* The most that a name takes, beyond its length. */
+#define NAME_MAP_ENTRY_SIZE 160
+
 struct name_map {
     struct json_t *object;
 };

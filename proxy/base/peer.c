@@ -83,6 +83,15 @@ static uint8_t mask_of_byte(const struct prefix *prefix, size_t index)
     return (uint8_t)(0xff00U >> (bits < 8 ? bits : 8));
 }
 
+struct prefix prefix_around(const struct peer *peer, uint8_t length)
+{
+    struct prefix prefix = {.kind = peer->kind, .length = length};
+
+    for (size_t index = 0; 8 * index < length; index++)
+        prefix.ip[index] = peer->ip[index] & mask_of_byte(&prefix, index);
+    return prefix;
+}
+
 bool prefix_contains(const struct prefix *prefix, const struct peer *peer)
 {
     for (size_t index = 0; 8 * index < prefix->length; index++)
@@ -115,12 +124,10 @@ const char *prefix_parse(struct prefix *prefix, const char *text)
     if (length < 0 || length > longest)
         return "after the / comes the number of bits: up to 32 for IPv4, and 128 for IPv6";
 
-    *prefix = (struct prefix){.kind = peer.kind, .length = (uint8_t)length};
-    memcpy(prefix->ip, peer.ip, sizeof(peer.ip));
-    for (size_t index = 0; index < sizeof(peer.ip); index++)
-        if (peer.ip[index] & ~mask_of_byte(prefix, index))
-            return "that is a host inside a network; drop the / part for the host, or zero the "
-                   "last bits for the network";
+    *prefix = prefix_around(&peer, (uint8_t)length);
+    if (memcmp(prefix->ip, peer.ip, sizeof(peer.ip)) != 0)
+        return "that is a host inside a network; drop the / part for the host, or zero the "
+               "last bits for the network";
     return NULL;
 }
 

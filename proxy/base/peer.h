@@ -35,6 +35,8 @@ bool peer_equal(const struct peer *first, const struct peer *second);
 
 /* A CIDR, an IP address, or "unix". Returns NULL, or what is wrong and how to write it. */
 const char *prefix_parse(struct prefix *prefix, const char *text);
+/* The network of that many bits that the peer is in. */
+struct prefix prefix_around(const struct peer *peer, uint8_t length);
 bool prefix_contains(const struct prefix *prefix, const struct peer *peer);
 /* A prefix sorts directly before those that it contains. */
 int prefix_compare(const struct prefix *first, const struct prefix *second);

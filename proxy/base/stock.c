@@ -4,10 +4,12 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "base/reservation.h"
+
 bool stock_fill(struct stock *stock, size_t count, size_t size)
 {
     for (; count > 0; count--) {
-        void **block = malloc(size);
+        void **block = reservation_allocate(USE_LISTENERS, 1, size);
 
         if (!block)
             return false;

@@ -2,7 +2,9 @@
 
 #include "admin/server.h"
 #include "admin/status_port.h"
+#include "base/reservation.h"
 #include "cli/command.h"
+#include "control/reload.h"
 
 struct program {
     struct instance instance;
@@ -34,6 +36,7 @@ int command_run(const struct options *options)
 
     if (options->socket_path && !options->takeover)
         return command_usage_error("--socket goes with --takeover; set admin_socket in the config");
+    reload_count_start();
     struct config *config = command_load_config(options, &program.instance.files, &status);
     if (!config) {
         file_list_clear(&program.instance.files);
@@ -41,6 +44,7 @@ int command_run(const struct options *options)
     }
     const char *predecessor = options->socket_path ? options->socket_path : config->admin_place;
     bool is_open = instance_open(&program.instance, config, options->takeover ? predecessor : NULL);
+    reservation_end();
     if (is_open)
         instance_run(&program.instance);
     status_port_close(&program.status_port);

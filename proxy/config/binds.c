@@ -65,9 +65,10 @@ void load_binds(struct loader *loader)
 
     for (size_t index = 0; index < config->listeners.count; index++)
         bind_count += config->listeners.items[index].binds.count;
-    struct bound_table *table = calloc(1, sizeof(*table) + bind_count * sizeof(struct bound));
+    struct bound_table *table =
+        reservation_allocate(USE_LISTENERS, 1, sizeof(*table) + bind_count * sizeof(struct bound));
     if (!table) {
-        source_error(loader->source, 0, "out of memory");
+        loader_run_out(loader);
         return;
     }
     for (size_t index = 0; index < config->listeners.count; index++) {

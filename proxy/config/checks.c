@@ -77,19 +77,18 @@ static void drop_foreign_settings(const struct checking *checking)
              "needs type = \"http\" or tls = true");
 }
 
-/* Returns the file's text to free, or NULL after a complaint. */
+/* Returns the file's text, or NULL after a complaint. Clear the buffer either way. */
 static char *read_named_file(const struct checking *checking, const char *name,
-                             const struct config_text *file, const char *path)
+                             const struct config_text *file, const char *path,
+                             struct text_buffer *buffer)
 {
     size_t room = TEXT_FILE_MAX_SIZE;
-    char *text;
-    const char *problem = source_read_file(checking->loader->source, path, false, &room, &text);
+    const char *problem = source_read_file(checking->loader->source, path, false, &room, buffer);
 
     if (!problem)
-        return text;
+        return buffer->text;
     source_error(checking->loader->source, file->line, "pool %s: cannot read check.%s %s: %s",
                  checking->pool->name.text, name, path, problem);
-    free(text);
     return NULL;
 }
 
@@ -103,12 +102,13 @@ static void load_ca_file(const struct checking *checking)
     check->ca_path = loader_copy_text(loader, path);
     if (loader->good_ca_path && strcmp(loader->good_ca_path, path) == 0)
         return;
-    char *text = read_named_file(checking, "ca_file", &check->ca_file, path);
+    struct text_buffer buffer = {0};
+    char *text = read_named_file(checking, "ca_file", &check->ca_file, path, &buffer);
     if (text && strstr(text, "CERTIFICATE-----"))
         loader->good_ca_path = check->ca_path;
     else if (text)
         complain(checking, check->ca_file.line, "ca_file", "holds no certificate in PEM form");
-    free(text);
+    text_buffer_clear(&buffer);
 }
 
 static void load_password_file(const struct checking *checking)
@@ -117,15 +117,18 @@ static void load_password_file(const struct checking *checking)
     char path[PATH_MAX];
 
     source_resolve(checking->loader->source, file->line, file->text, path);
-    char *text = read_named_file(checking, "password_file", file, path);
-    if (!text)
-        return;
-    size_t length = strcspn(text, "\r\n");
-    if (length == 0 || text[length + strspn(text + length, " \t\r\n")])
-        complain(checking, file->line, "password_file", "must have the password on its one line");
-    text[length] = '\0';
-    checking->check->secret = loader_copy_text(checking->loader, text);
-    free(text);
+    struct text_buffer buffer = {0};
+    char *text = read_named_file(checking, "password_file", file, path, &buffer);
+    if (text) {
+        size_t length = strcspn(text, "\r\n");
+
+        if (length == 0 || text[length + strspn(text + length, " \t\r\n")])
+            complain(checking, file->line, "password_file",
+                     "must have the password on its one line");
+        text[length] = '\0';
+        checking->check->secret = loader_copy_text(checking->loader, text);
+    }
+    text_buffer_clear(&buffer);
 }
 
 static void load_login(const struct checking *checking)

@@ -8,27 +8,37 @@
 
 #include "config/loader.h"
 
-#define TREE_BYTES_PER_BYTE 32
-
 /* One block of a config's memory. */
 struct allocation {
     struct allocation *next;
     max_align_t data[];
 };
 
-void *loader_allocate(struct loader *loader, size_t count, size_t size)
+void loader_run_out(struct loader *loader)
 {
-    struct allocation *allocation = calloc(1, sizeof(*allocation) + count * size);
+    if (!loader->out_of_memory)
+        source_error(loader->source, 0, "out of memory");
+    loader->out_of_memory = true;
+    loader->source->is_muted = true;
+}
+
+void *loader_allocate_for(struct loader *loader, enum memory_use use, size_t count, size_t size)
+{
+    struct allocation *allocation =
+        reservation_allocate(use, 1, sizeof(*allocation) + count * size);
 
     if (!allocation) {
-        if (!loader->out_of_memory)
-            source_error(loader->source, 0, "out of memory");
-        loader->out_of_memory = true;
+        loader_run_out(loader);
         return NULL;
     }
     allocation->next = loader->config->allocations;
     loader->config->allocations = allocation;
     return allocation->data;
+}
+
+void *loader_allocate(struct loader *loader, size_t count, size_t size)
+{
+    return loader_allocate_for(loader, USE_SETTINGS, count, size);
 }
 
 char *loader_copy_text(struct loader *loader, const char *text)
@@ -88,6 +98,7 @@ static struct config *build(const config_t *tree, struct source *source,
     struct loader loader = {.config = config, .source = source, .root = config_root_setting(tree)};
     for (size_t step = 0; steps[step] && !loader.out_of_memory && !loader.is_too_large; step++)
         steps[step](&loader);
+    name_map_clear(&loader.rules_by_origin);
     if (source->error_count == 0)
         return config;
     config_free(config);
@@ -113,7 +124,7 @@ static bool may_hold_secret(const char *text, const char *end)
 static void report_syntax_error(const config_t *tree, struct source *source)
 {
     unsigned line = (unsigned)config_error_line(tree);
-    const char *text = source->text;
+    const char *text = source->joined.text;
     const char *setting = text; /* where the one that the line begins or continues may start */
 
     for (unsigned passed = 1; passed < line && strchr(text, '\n'); passed++) {
@@ -141,31 +152,40 @@ static void report_syntax_error(const config_t *tree, struct source *source)
 }
 
 /* libconfig does not survive a failed allocation, and a reload must. */
-static bool has_memory_to_parse(const char *text)
+static bool has_memory_to_parse(const struct source *source)
 {
-    size_t size = MIB + TREE_BYTES_PER_BYTE * strlen(text);
+    size_t size = MIB + 2 * source->tree_size;
     void *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     return room != MAP_FAILED && munmap(room, size) == 0;
+}
+
+static struct config *parse(struct source *source, const struct config_words *words,
+                            load_step *const *steps)
+{
+    struct config *config = NULL;
+    config_t tree;
+
+    if (!has_memory_to_parse(source) || !reservation_add(USE_TEXT, source->tree_size)) {
+        source_error(source, 0, "out of memory");
+        return NULL;
+    }
+    config_init(&tree);
+    if (config_read_string(&tree, source->joined.text))
+        config = build(&tree, source, words, steps);
+    else
+        report_syntax_error(&tree, source);
+    config_destroy(&tree);
+    reservation_drop(USE_TEXT, source->tree_size);
+    return config;
 }
 
 static struct config *load_file(const char *path, const struct config_words *words, FILE *errors,
                                 struct file_list *files, load_step *const *steps)
 {
     struct source source = {.errors = errors, .files = files};
-    struct config *config = NULL;
-    config_t tree;
+    struct config *config = source_read(&source, path) ? parse(&source, words, steps) : NULL;
 
-    config_init(&tree);
-    if (source_read(&source, path)) {
-        if (!has_memory_to_parse(source.text))
-            source_error(&source, 0, "out of memory");
-        else if (config_read_string(&tree, source.text))
-            config = build(&tree, &source, words, steps);
-        else
-            report_syntax_error(&tree, &source);
-    }
-    config_destroy(&tree);
     source_free(&source);
     malloc_trim(0); /* the tree of a large file is tens of megabytes, in small blocks */
     return config;
@@ -184,6 +204,10 @@ struct config *config_places_from_file(const char *path, FILE *errors)
 
 void config_free(struct config *config)
 {
+    for (size_t index = 0; config && index < config->listeners.count; index++) {
+        prefix_set_release(config->listeners.items[index].proxy_rules);
+        prefix_set_release(config->listeners.items[index].access_rules);
+    }
     while (config && config->allocations) {
         struct allocation *allocation = config->allocations;
 

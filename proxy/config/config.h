@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/file_list.h"
-#include "base/peer.h"
+#include "base/prefix_set.h"
 
 /* In a number: the word "auto". A duration or a limit that is "off" is NEVER. */
 #define CONFIG_AUTO (-1)
@@ -70,16 +70,6 @@ struct route_key {
     struct prefix from;
 };
 
-struct rule {
-    struct prefix prefix;
-    bool denies;
-};
-
-struct rule_list {
-    struct rule *items;
-    size_t count;
-};
-
 struct per_client_config {
     int64_t max_connections;
     int64_t rate;
@@ -112,8 +102,8 @@ struct listener_config {
     int64_t max_age;
 
     /* Derived. */
-    struct rule_list proxy_rules;
-    struct rule_list access_rules; /* those of the files too */
+    struct prefix_set *proxy_rules;  /* held; NULL if there are none */
+    struct prefix_set *access_rules; /* the same, with those of the files */
     struct {
         struct route_key *items; /* sorted by name, those without one first */
         size_t count;

@@ -8,15 +8,21 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/reservation.h"
 #include "base/text.h"
 #include "config/source.h"
-#include "config/text_file.h"
 
 #define MAX_FILES 1000
 #define MAX_INCLUDE_DEPTH 10
 #define MAX_NESTING 32
 #define MAX_GROUP_SIZE 20000
 #define INCLUDE "@include"
+
+/* What libconfig allocates, with the allocator's overhead: for a value, for a name or a string
+ * beyond its length, and for the members of a group or a list. */
+#define TREE_NODE_BYTES 96
+#define TREE_TEXT_BYTES 32
+#define TREE_LIST_BYTES 176
 
 struct group {
     unsigned size;
@@ -25,7 +31,6 @@ struct group {
 
 struct joiner {
     struct source *source;
-    FILE *output;
     unsigned line;
     size_t room;
     unsigned file_count;
@@ -53,6 +58,16 @@ static bool fail(struct joiner *joiner, const char *problem)
     return false;
 }
 
+static void put(struct joiner *joiner, char character)
+{
+    text_buffer_add(&joiner->source->joined, &character, 1);
+}
+
+static void put_text(struct joiner *joiner, const char *text)
+{
+    text_buffer_add(&joiner->source->joined, text, strlen(text));
+}
+
 static bool begin_span(struct joiner *joiner, const struct file *file)
 {
     struct source *source = joiner->source;
@@ -60,7 +75,8 @@ static bool begin_span(struct joiner *joiner, const struct file *file)
 
     if (spans)
         source->spans = spans;
-    char *path = spans ? strdup(file->path) : NULL;
+    size_t size = 2 * sizeof(*spans) + strlen(file->path) + ALLOCATION_OVERHEAD;
+    char *path = spans && reservation_add(USE_TEXT, size) ? strdup(file->path) : NULL;
     if (!path)
         return fail(joiner, "out of memory");
     spans[source->span_count++] = (struct source_span){joiner->line, file->line, path};
@@ -80,10 +96,10 @@ static void release_held(struct joiner *joiner, char next)
     bool closes_list = next == ']' || next == ')';
 
     if (joiner->comma_held && !closes_list)
-        fputc(',', joiner->output);
+        put(joiner, ',');
     joiner->comma_held = false;
     for (; joiner->line_breaks_held > 0 && !closes_list && next != ','; joiner->line_breaks_held--)
-        fputc('\n', joiner->output);
+        put(joiner, '\n');
 }
 
 /* Passes over blanks or a comment, keeping its line breaks. */
@@ -95,13 +111,16 @@ static bool skip(struct joiner *joiner, struct file *file, size_t length)
             file->line++;
         }
     }
-    fputc(' ', joiner->output);
+    put(joiner, ' ');
     return true;
 }
 
 static bool copy(struct joiner *joiner, struct file *file, size_t length, const char *quote)
 {
-    fprintf(joiner->output, "%s%.*s%s", quote, (int)length, file->next, quote);
+    put_text(joiner, quote);
+    text_buffer_add(&joiner->source->joined, file->next, length);
+    put_text(joiner, quote);
+    joiner->source->tree_size += TREE_TEXT_BYTES + length;
     file->next += length;
     return true;
 }
@@ -139,6 +158,7 @@ static bool copy_string(struct joiner *joiner, struct file *file)
         return fail(joiner, "a comma is missing before this string");
     if (joiner->last_mark != '=' && joiner->last_mark != ':')
         joiner->last_mark = '"';
+    joiner->source->tree_size += TREE_NODE_BYTES;
     return copy(joiner, file, length, "");
 }
 
@@ -148,7 +168,11 @@ static void fold_before_name(struct joiner *joiner)
 
     if (group->size == 0 || group->size % FOLD_SIZE != 0)
         return;
-    fprintf(joiner->output, "%s %c%u = { ", group->is_in_fold ? "}" : "", FOLD_MARK, group->size);
+    char opening[32];
+    snprintf(opening, sizeof(opening), "%s %c%u = { ", group->is_in_fold ? "}" : "", FOLD_MARK,
+             group->size);
+    put_text(joiner, opening);
+    joiner->source->tree_size += TREE_TEXT_BYTES + TREE_NODE_BYTES + TREE_LIST_BYTES;
     group->is_in_fold = true;
 }
 
@@ -164,6 +188,8 @@ static bool copy_word(struct joiner *joiner, struct file *file)
     char after = end[strspn(end, " \t\r\n")];
     if (after == '=' || after == ':')
         fold_before_name(joiner);
+    else
+        joiner->source->tree_size += TREE_NODE_BYTES;
     size_t length = (size_t)(end - digits);
     bool plain = !isdigit((unsigned char)*digits) || length == 1 ||
                  (*digits != '0' && length <= 9 && strspn(digits, DIGITS) == length);
@@ -184,7 +210,7 @@ static bool copy_punctuation(struct joiner *joiner, struct file *file)
     if (mark == '{')
         joiner->groups[++joiner->nesting] = (struct group){0};
     if (mark == '}' && joiner->nesting > 0 && joiner->groups[joiner->nesting--].is_in_fold)
-        fputc('}', joiner->output);
+        put(joiner, '}');
     if ((mark == '=' || mark == ':') && ++joiner->groups[joiner->nesting].size > MAX_GROUP_SIZE)
         return fail(joiner, "this group has more than 20000 members, which is the limit");
     /* Arrays become lists, which may also hold groups and mixed types. */
@@ -192,11 +218,13 @@ static bool copy_punctuation(struct joiner *joiner, struct file *file)
         mark = mark == '[' ? '(' : ')';
     if (mark == '(' && ++joiner->list_nesting > MAX_NESTING)
         return fail(joiner, "lists are nested more than 32 deep; is a ] or ) missing?");
+    if (mark == '(' || mark == '{')
+        joiner->source->tree_size += TREE_NODE_BYTES + TREE_LIST_BYTES;
     joiner->list_nesting -= mark == ')' && joiner->list_nesting > 0;
     if (mark == ',')
         joiner->comma_held = true;
     else
-        fputc(mark, joiner->output);
+        put(joiner, mark);
     return true;
 }
 
@@ -242,7 +270,8 @@ static bool join_token(struct joiner *joiner, struct file *file)
     return copy_punctuation(joiner, file);
 }
 
-static const char *load_text(struct joiner *joiner, const char *path, unsigned depth, char **text)
+static const char *load_text(struct joiner *joiner, const char *path, unsigned depth,
+                             struct text_buffer *text)
 {
     if (depth > MAX_INCLUDE_DEPTH)
         return "includes are nested more than 10 deep; does a file include itself?";
@@ -253,16 +282,16 @@ static const char *load_text(struct joiner *joiner, const char *path, unsigned d
 
 static bool join_file(struct joiner *joiner, const char *path, unsigned depth)
 {
-    char *text = NULL;
+    struct text_buffer text = {0};
     const char *problem = load_text(joiner, path, depth, &text);
 
-    if (problem || !text) {
+    if (problem || !text.text) {
         source_error(joiner->source, joiner->line, "cannot %s %s: %s", depth ? INCLUDE : "read",
                      path, problem);
-        free(text);
+        text_buffer_clear(&text);
         return false;
     }
-    struct file file = {.path = path, .next = text, .line = 1, .depth = depth};
+    struct file file = {.path = path, .next = text.text, .line = 1, .depth = depth};
     if (depth > 0)
         end_line(joiner);
     bool joined = begin_span(joiner, &file);
@@ -270,24 +299,21 @@ static bool join_file(struct joiner *joiner, const char *path, unsigned depth)
         joined = join_token(joiner, &file);
     if (depth > 0)
         end_line(joiner);
-    free(text);
+    text_buffer_clear(&text);
     return joined;
 }
 
 bool source_read(struct source *source, const char *path)
 {
-    size_t size;
     struct joiner joiner = {.source = source, .line = 1, .room = TEXT_FILE_MAX_SIZE};
 
-    joiner.output = open_memstream(&source->text, &size);
-    if (!joiner.output)
-        return fail(&joiner, "out of memory");
+    put_text(&joiner, "");
     bool joined = join_file(&joiner, path, 0);
     release_held(&joiner, '\0');
     if (joiner.groups[0].is_in_fold)
-        fputc('}', joiner.output);
-    bool written = !ferror(joiner.output);
-    if (fclose(joiner.output) != 0 || !written)
+        put(&joiner, '}');
+    source->tree_size += source->joined.length; /* the scanner's copy */
+    if (source->joined.has_failed)
         return fail(&joiner, "out of memory");
     return joined;
 }

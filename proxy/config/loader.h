@@ -4,6 +4,7 @@
 
 #include <libconfig.h>
 
+#include "base/reservation.h"
 #include "config/config.h"
 #include "config/source.h"
 
@@ -17,6 +18,7 @@ struct loader {
     const config_setting_t *root;
     struct pool_config *pools_in_place; /* newest first */
     const char *good_ca_path;           /* the last one read; many pools may share it */
+    struct name_map rules_by_origin;    /* so that listeners with the same rules share them */
     bool out_of_memory;                 /* the config has holes that no mistake explains */
     size_t totals[TOTAL_COUNT];
     bool is_too_large; /* it has been reported, and loading stops */
@@ -24,7 +26,10 @@ struct loader {
 
 /* Zeroed memory that lives as long as the config. On failure it reports that, and returns NULL. */
 void *loader_allocate(struct loader *loader, size_t count, size_t size);
+void *loader_allocate_for(struct loader *loader, enum memory_use use, size_t count, size_t size);
 char *loader_copy_text(struct loader *loader, const char *text);
+/* Reports, once, that memory has run out. Loading stops after this step. */
+void loader_run_out(struct loader *loader);
 /* Adds to a count that is limited for the whole config. False once any is past its limit. */
 bool loader_count(struct loader *loader, enum total total, size_t count, unsigned line);
 

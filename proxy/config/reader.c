@@ -125,13 +125,15 @@ static void read_value(struct reader *reader, const struct setting *setting,
                  setting->may_be_off ? ", or \"off\"" : "");
         return;
     }
-    char *text = value_expand(written, problem);
-    if (text)
-        store_value(reader, setting, node, setting->type == SETTING_TEXT ? text : trim(text),
-                    field);
+    struct text_buffer value = {0};
+    if (value_expand(written, &value, problem))
+        store_value(reader, setting, node,
+                    setting->type == SETTING_TEXT ? value.text : trim(value.text), field);
+    else if (value.has_failed)
+        loader_run_out(reader->loader);
     else
         complain_of_value(reader, setting, node, written, problem);
-    free(text);
+    text_buffer_clear(&value);
 }
 
 static bool expect_group(struct reader *reader, const config_setting_t *node)
@@ -350,16 +352,20 @@ static void read_inner_group(struct reader *reader, const struct setting *settin
         read_group(reader, setting->schema, node, group, defaults);
 }
 
-static bool is_switched_off(const struct setting *setting, const config_setting_t *node)
+static bool is_switched_off(struct reader *reader, const struct setting *setting,
+                            const config_setting_t *node)
 {
     char problem[VALUE_TEXT_SIZE];
 
     if (!setting->may_be_off || setting_is_number(setting->type) ||
         config_setting_type(node) != CONFIG_TYPE_STRING)
         return false;
-    char *text = value_expand(config_setting_get_string(node), problem);
-    bool off = text && strcasecmp(text, "off") == 0;
-    free(text);
+    struct text_buffer value = {0};
+    bool off = value_expand(config_setting_get_string(node), &value, problem) &&
+               strcasecmp(value.text, "off") == 0;
+    if (value.has_failed)
+        loader_run_out(reader->loader);
+    text_buffer_clear(&value);
     return off;
 }
 
@@ -371,7 +377,7 @@ static void read_setting(struct reader *reader, const struct setting *setting,
     bool was_in_defaults = reader->in_defaults;
 
     reader->in_defaults = setting->is_defaults;
-    if (is_switched_off(setting, node))
+    if (is_switched_off(reader, setting, node))
         memset(field, 0, setting_size(setting));
     else if (!setting->schema)
         read_value(reader, setting, node, field);

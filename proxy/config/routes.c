@@ -102,12 +102,17 @@ void load_routes(struct loader *loader, struct listener_config *listener)
     }
     if (!loader_count(loader, TOTAL_ROUTE_KEYS, count, listener->name.line))
         return;
-    listener->route_keys.items = loader_allocate(loader, count, sizeof(struct route_key));
-    if (!listener->route_keys.items)
+    size_t sorting = count * sizeof(struct route_key); /* the most that qsort() takes */
+    listener->route_keys.items =
+        loader_allocate_for(loader, USE_ROUTES, count, sizeof(struct route_key));
+    if (!listener->route_keys.items || !reservation_add(USE_ROUTES, sorting)) {
+        loader_run_out(loader);
         return;
+    }
     for (size_t index = 0; index < listener->routes.count; index++)
         add_keys(loader, listener, &listener->routes.items[index]);
     qsort(listener->route_keys.items, listener->route_keys.count, sizeof(struct route_key),
           compare_keys);
+    reservation_drop(USE_ROUTES, sorting);
     check_distinct(loader, listener);
 }

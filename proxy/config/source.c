@@ -4,21 +4,28 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "config/text_file.h"
 
 static const struct source_span *span_at(const struct source *source, unsigned line)
 {
-    const struct source_span *span = &source->spans[source->span_count - 1];
+    size_t low = 0;
 
-    while (span->first_line > MAX(line, 1))
-        span--;
-    return span;
+    for (size_t end = source->span_count; end - low > 1;) {
+        size_t middle = (low + end) / 2;
+
+        if (source->spans[middle].first_line > MAX(line, 1))
+            end = middle;
+        else
+            low = middle;
+    }
+    return &source->spans[low];
 }
 
 void source_error_in(struct source *source, const char *path, unsigned line, const char *message)
 {
     char place[TEXT_LINE_SIZE] = "millrace";
 
+    if (source->is_muted)
+        return;
     if (path)
         text_print(place, "%s:%u", path, line);
     fprintf(source->errors, "%s: %s\n", place, message);
@@ -48,12 +55,26 @@ bool source_resolve(const struct source *source, unsigned line, const char *name
     return snprintf(path, PATH_MAX, "%.*s%s", folder_length, file, name) < PATH_MAX;
 }
 
-const char *source_read_file(const struct source *source, const char *path, bool may_be_pipe,
-                             size_t *room, char **text)
+const char *source_scan_file(const struct source *source, const char *path, bool may_be_pipe,
+                             size_t *room, text_taker *take, void *context)
 {
-    if (source->files)
-        file_list_add(source->files, path);
-    return text_file_read(path, may_be_pipe, room, text);
+    if (source->files && !file_list_add(source->files, path))
+        return "out of memory";
+    return text_file_scan(path, may_be_pipe, room, take, context);
+}
+
+static const char *keep_piece(void *context, const char *piece, size_t length)
+{
+    struct text_buffer *buffer = context;
+
+    text_buffer_add(buffer, piece, length);
+    return buffer->has_failed ? "out of memory" : NULL;
+}
+
+const char *source_read_file(const struct source *source, const char *path, bool may_be_pipe,
+                             size_t *room, struct text_buffer *buffer)
+{
+    return source_scan_file(source, path, may_be_pipe, room, keep_piece, buffer);
 }
 
 void source_free(struct source *source)
@@ -61,5 +82,5 @@ void source_free(struct source *source)
     for (size_t index = 0; index < source->span_count; index++)
         free(source->spans[index].path);
     free(source->spans);
-    free(source->text);
+    text_buffer_clear(&source->joined);
 }

@@ -6,7 +6,8 @@
 #include <stdio.h>
 
 #include "base/file_list.h"
-#include "base/util.h"
+#include "config/text_buffer.h"
+#include "config/text_file.h"
 
 /* libconfig compares each name with all before it in its group, which takes seconds for thousands.
  * So the text has the later members of a large group in folds: groups whose names begin with this.
@@ -26,18 +27,23 @@ struct source {
     FILE *errors;
     struct file_list *files; /* or NULL */
     unsigned error_count;
-    char *text;
+    bool is_muted; /* memory has run out, and later mistakes may only follow from that */
+    struct text_buffer joined;
+    size_t tree_size; /* the most that libconfig takes to parse it */
     struct source_span *spans;
     size_t span_count;
 };
 
-/* Reads a file and what it includes into `text`. False if it reported an error. */
+/* Reads a file and what it includes into `joined`. False if it reported an error. */
 bool source_read(struct source *source, const char *path);
 void source_free(struct source *source);
 
-/* As text_file_read(), and notes the file. */
+/* As text_file_scan(), and notes the file. */
+const char *source_scan_file(const struct source *source, const char *path, bool may_be_pipe,
+                             size_t *room, text_taker *take, void *context);
+/* The same for the whole text, into an empty buffer that the caller clears either way. */
 const char *source_read_file(const struct source *source, const char *path, bool may_be_pipe,
-                             size_t *room, char **text);
+                             size_t *room, struct text_buffer *buffer);
 
 /* Reports a mistake at a line of the joined text. */
 PRINTF_LIKE(3) void source_error(struct source *source, unsigned line, const char *format, ...);

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define PIECE_SIZE (32 * KIB)
 
 static const char too_large[] = "it goes past the limit of 16 MiB";
 
@@ -24,39 +24,51 @@ static const char *check_file(int fd, bool may_be_pipe, size_t room)
     return (size_t)status.st_size > room ? too_large : NULL;
 }
 
-static const char *read_all(int fd, size_t *room, char *text)
+/* Short only at the end, so that a pipe cannot split the byte order mark. Negative on an error. */
+static ssize_t read_piece(int fd, char piece[PIECE_SIZE])
 {
-    size_t length = 0;
+    ssize_t length = 0;
     ssize_t got = 0;
 
-    while (length <= *room && (got = read(fd, text + length, *room + 1 - length)) > 0)
-        length += (size_t)got;
-    if (length > *room)
-        return too_large;
-    if (got < 0)
-        return strerror(errno);
-    text[length] = '\0';
-    *room -= length;
-    if (strlen(text) != length)
-        return "it has NUL bytes, as UTF-16 does; save it as UTF-8";
-    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        memmove(text, text + strlen(BYTE_ORDER_MARK), length + 1 - strlen(BYTE_ORDER_MARK));
-    return NULL;
+    while (length < PIECE_SIZE &&
+           (got = read(fd, piece + length, (size_t)(PIECE_SIZE - length))) > 0)
+        length += got;
+    return got < 0 ? got : length;
 }
 
-const char *text_file_read(const char *path, bool may_be_pipe, size_t *room, char **text)
+static const char *read_all(int fd, size_t *room, text_taker *take, void *context)
+{
+    char piece[PIECE_SIZE];
+    const char *problem = NULL;
+    size_t length = PIECE_SIZE;
+
+    for (size_t mark = strlen(BYTE_ORDER_MARK); !problem && length == PIECE_SIZE; mark = 0) {
+        ssize_t got = read_piece(fd, piece);
+
+        if (got < 0)
+            return strerror(errno);
+        length = (size_t)got;
+        if (length > *room)
+            return too_large;
+        *room -= length;
+        if (memchr(piece, '\0', length))
+            return "it has NUL bytes, as UTF-16 does; save it as UTF-8";
+        if (length < mark || memcmp(piece, BYTE_ORDER_MARK, mark) != 0)
+            mark = 0;
+        problem = take(context, piece + mark, length - mark);
+    }
+    return problem;
+}
+
+const char *text_file_scan(const char *path, bool may_be_pipe, size_t *room, text_taker *take,
+                           void *context)
 {
     /* Opening a pipe that is going to be refused must not hang. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | (may_be_pipe ? 0 : O_NONBLOCK));
 
-    *text = NULL;
     if (fd < 0)
         return strerror(errno);
-    const char *problem = check_file(fd, may_be_pipe, *room);
-    if (!problem) {
-        *text = malloc(*room + 1);
-        problem = *text ? read_all(fd, room, *text) : "out of memory";
-    }
+    const char *problem = check_file(fd, may_be_pipe, *room) ?: read_all(fd, room, take, context);
     close(fd);
     return problem;
 }

@@ -7,9 +7,13 @@
 
 #define TEXT_FILE_MAX_SIZE ((size_t)16 * MIB)
 
-/* Returns NULL and the text, without a byte order mark, or else what is wrong. The caller frees
- * `text` either way. Its size is taken from `room`. */
-const char *text_file_read(const char *path, bool may_be_pipe, size_t *room, char **text);
+/* Returns NULL to go on, or what is wrong. */
+typedef const char *text_taker(void *context, const char *piece, size_t length);
+
+/* Passes the text on in pieces, without a byte order mark. Returns NULL, or what is wrong. Its size
+ * is taken from `room`. */
+const char *text_file_scan(const char *path, bool may_be_pipe, size_t *room, text_taker *take,
+                           void *context);
 
 /* Whether that character is the last of a line break: LF, CRLF or a lone CR. */
 bool text_file_ends_line(const char *position);

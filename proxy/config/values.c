@@ -171,7 +171,8 @@ void value_describe(const struct setting *setting, const struct config_words *wo
 }
 
 /* `name` follows a "${". Returns what follows the "}", or NULL. */
-static const char *expand_variable(const char *name, FILE *output, char problem[VALUE_TEXT_SIZE])
+static const char *expand_variable(const char *name, struct text_buffer *output,
+                                   char problem[VALUE_TEXT_SIZE])
 {
     char variable[VALUE_TEXT_SIZE];
     size_t length = strspn(name, NAME_CHARACTERS);
@@ -186,9 +187,9 @@ static const char *expand_variable(const char *name, FILE *output, char problem[
     snprintf(variable, sizeof(variable), "%.*s", (int)length, name);
     const char *value = getenv(variable);
     if (has_default && (!value || !*value)) {
-        fwrite(name + length + 2, 1, (size_t)(end - name) - length - 2, output);
+        text_buffer_add(output, name + length + 2, (size_t)(end - name) - length - 2);
     } else if (value) {
-        fputs(value, output);
+        text_buffer_add(output, value, strlen(value));
     } else {
         append(problem, "%s is not set in the environment; set it, or write ${%s:-default}",
                variable, variable);
@@ -197,29 +198,21 @@ static const char *expand_variable(const char *name, FILE *output, char problem[
     return end + 1;
 }
 
-char *value_expand(const char *text, char problem[VALUE_TEXT_SIZE])
+bool value_expand(const char *text, struct text_buffer *output, char problem[VALUE_TEXT_SIZE])
 {
-    char *expanded = NULL;
-    size_t size;
-
     problem[0] = '\0';
-    if (!strstr(text, "${") && (expanded = strdup(text)))
-        return expanded;
-    FILE *output = open_memstream(&expanded, &size);
-    while (output && text && *text) {
+    do {
+        size_t plain = *text == '$' ? 1 : strcspn(text, "$");
+
         if (strncmp(text, "$${", 3) == 0) {
-            fputs("${", output);
+            text_buffer_add(output, "${", 2);
             text += 3;
         } else if (strncmp(text, "${", 2) == 0) {
             text = expand_variable(text + 2, output, problem);
         } else {
-            fputc(*text++, output);
+            text_buffer_add(output, text, plain);
+            text += plain;
         }
-    }
-    if ((!output || (ferror(output) | fclose(output))) && text)
-        append(problem, "out of memory");
-    if (!*problem)
-        return expanded;
-    free(expanded);
-    return NULL;
+    } while (text && *text);
+    return text && !output->has_failed;
 }

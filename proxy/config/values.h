@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/schema.h"
+#include "config/text_buffer.h"
 
 #define VALUE_TEXT_SIZE 256
 
@@ -15,6 +16,6 @@ void value_format(const struct setting *setting, const struct config_words *word
 void value_describe(const struct setting *setting, const struct config_words *words,
                     char text[VALUE_TEXT_SIZE]);
 
-/* Replaces ${NAME} and ${NAME:-default}, and $${ with ${. Returns a string to free, or NULL and the
- * `problem`. */
-char *value_expand(const char *text, char problem[VALUE_TEXT_SIZE]);
+/* Adds the text to `output`, with ${NAME} and ${NAME:-default} replaced, and $${ as ${. False if
+ * the output has failed, or else with the `problem`. */
+bool value_expand(const char *text, struct text_buffer *output, char problem[VALUE_TEXT_SIZE]);

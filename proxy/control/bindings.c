@@ -8,12 +8,17 @@
 
 #include "base/account.h"
 #include "base/log.h"
+#include "base/reservation.h"
 #include "control/socket_path.h"
 #include "io/socket.h"
 
 #define FIRST_PAUSE_US 10000
 #define LONGEST_PAUSE_US 640000
 #define LONGEST_PAUSE_WHILE_SERVING_US 40000
+/* What the kernel charges for listening: for a reuseport group with its steering, and for a socket.
+ */
+#define ADDRESS_KERNEL_MEMORY (2 * KIB)
+#define SOCKET_KERNEL_MEMORY (5 * KIB)
 
 struct binder {
     struct bindings *plan;
@@ -209,6 +214,9 @@ static int open_or_inherit(const struct binder *binder, struct binding *binding)
     binding->predecessor = find(binder->current, binding, is_same_place);
     if (binding->predecessor)
         return borrow(binder, binding);
+    if (!reservation_add(USE_LISTENERS,
+                         ADDRESS_KERNEL_MEMORY + binder->workers * SOCKET_KERNEL_MEMORY))
+        return -ENOMEM;
     if (!find(binder->current, binding, overlaps))
         return open_patiently(binder, binding);
     return binding->role == BINDING_STATUS ? open_beside(binder, binding) : grow(binder, binding);
@@ -227,7 +235,7 @@ static void destroy(struct binding *binding)
 
 static int add_address(struct binder *binder, const union address *address, bool both_families)
 {
-    struct binding *binding = malloc(sizeof(*binding));
+    struct binding *binding = reservation_allocate(USE_LISTENERS, 1, sizeof(*binding));
 
     if (!binding)
         return -ENOMEM;

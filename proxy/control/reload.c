@@ -6,31 +6,44 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
+#include "base/text.h"
 #include "control/generation.h"
 #include "control/notify.h"
 #include "control/topology.h"
 
 #define WATCH_MS 250
+#define BARE_PROCESS_MEMORY (3 * MIB) /* with a tiny config, and no library pages */
+
+/* The stream is buffered by lines, so it passes on whole ones. */
+static ssize_t log_lines(void *unused, const char *text, size_t length)
+{
+    (void)unused;
+    for (const char *line = text, *end; line < text + length; line = end + 1) {
+        end = memchr(line, '\n', (size_t)(text + length - line)) ?: text + length;
+        log_error("%.*s", (int)(end - line), line);
+    }
+    return (ssize_t)length;
+}
 
 static struct config *load(struct instance *instance)
 {
     struct config_words words = topology_words();
-    struct config *config = NULL;
-    char *text = NULL;
-    size_t size;
-    FILE *errors = open_memstream(&text, &size);
+    struct file_list files = {0};
+    char buffer[4 * TEXT_LINE_SIZE];
+    FILE *errors = fopencookie(NULL, "w", (cookie_io_functions_t){.write = log_lines});
 
-    file_list_clear(&instance->files);
-    if (errors) {
-        config = config_from_file(instance->config_path, &words, errors, &instance->files);
-        fclose(errors);
-    }
-    if (!config && (!text || !*text))
+    if (!errors) {
         log_error("out of memory");
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
-        if (*line)
-            log_error("%s", line);
-    free(text);
+        return NULL;
+    }
+    setvbuf(errors, buffer, _IOLBF, sizeof(buffer));
+    struct config *config = config_from_file(instance->config_path, &words, errors, &files);
+    fclose(errors);
+    /* A list that lacks a file would never notice its next change. */
+    file_list_clear(files.is_incomplete ? &files : &instance->files);
+    if (files.paths.length > 0)
+        instance->files = files;
     return config;
 }
 
@@ -69,6 +82,15 @@ static bool follow(struct instance *instance, struct config *config)
     return is_ready;
 }
 
+void reload_count_start(void)
+{
+    struct host host;
+
+    host_survey(&host);
+    reservation_begin_start(
+        host.cgroup.memory > 0 ? MAX(host.cgroup.memory - BARE_PROCESS_MEMORY, 1) : 0);
+}
+
 bool reload_now(struct instance *instance, FILE *reasons)
 {
     const char *why = why_not_now(instance);
@@ -82,8 +104,13 @@ bool reload_now(struct instance *instance, FILE *reasons)
     if (instance->has_been_ready)
         notify("RELOADING=1\nMONOTONIC_USEC=%ld", (long)(clock_nanoseconds() / 1000));
     log_copy_errors(reasons);
+    reservation_begin_reload();
     struct config *config = load(instance);
     bool is_done = config && follow(instance, config);
+    if (!is_done)
+        fleets_refresh(&instance->fleets); /* frees the pools that it added */
+    malloc_trim(0);
+    reservation_end();
     log_copy_errors(NULL);
     instance->reloads += is_done;
     instance->failed_reloads += !is_done;
@@ -95,7 +122,6 @@ bool reload_now(struct instance *instance, FILE *reasons)
     if (instance->has_been_ready)
         notify("READY=1");
     reload_follow_watch_setting(instance);
-    malloc_trim(0);
     return is_done;
 }
 

@@ -2,6 +2,9 @@
 
 #include "control/instance.h"
 
+/* Counts what the first config takes, from before it is read until reservation_end(), and warns if
+ * the cgroup may not hold that. */
+void reload_count_start(void);
 /* Reads the file again and follows it, or else logs why not and changes nothing. The reasons also
  * go to `reasons`, unless that is NULL. */
 bool reload_now(struct instance *instance, FILE *reasons);

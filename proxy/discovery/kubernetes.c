@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
 #include "discovery/api_client.h"
 #include "discovery/slices.h"
 
@@ -171,14 +172,14 @@ static bool handles(const char *address)
 static bool start(struct watch *watch, const char *address)
 {
     struct event_base *base = resolver_base(watch->resolver);
-    struct service *service = malloc(sizeof(*service));
+    struct service *service = reservation_allocate(USE_POOLS, 1, sizeof(*service));
 
     watch->state = service;
     if (!service)
         return false;
     *service = (struct service){.watch = watch,
                                 .request = {watch->resolver, on_line, .finish = on_finish},
-                                .timer = evtimer_new(base, on_timer, service),
+                                .timer = clock_new_timer(base, on_timer, service),
                                 .slices = json_object()};
     config_cluster_address(address, &service->address);
     snprintf(service->host, sizeof(service->host), "%s.%s.svc", service->address.service,

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/reservation.h"
 #include "base/util.h"
 #include "discovery/discovery.h"
 
@@ -189,7 +190,7 @@ static void destroy(struct lookup *lookup)
 
 bool name_watch_start(struct watch *watch, const char *host, uint16_t port)
 {
-    struct name *name = malloc(sizeof(*name));
+    struct name *name = reservation_allocate(USE_POOLS, 1, sizeof(*name));
 
     watch->kind = &name_discovery;
     watch->state = name;

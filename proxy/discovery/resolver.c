@@ -204,7 +204,7 @@ static void on_due(int fd, short events, void *lookup)
 bool lookup_start(struct lookup *lookup, struct resolver *resolver)
 {
     lookup->resolver = resolver;
-    lookup->timer = evtimer_new(resolver->base, on_due, lookup);
+    lookup->timer = clock_new_timer(resolver->base, on_due, lookup);
     if (!lookup->timer)
         return false;
     LIST_INSERT_HEAD(&resolver->started, lookup, started_link);

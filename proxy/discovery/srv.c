@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/name_map.h"
+#include "base/reservation.h"
 #include "base/text.h"
 #include "discovery/discovery.h"
 
@@ -105,7 +106,7 @@ static void remove_target(struct srv_target *target)
 static struct srv_target *add_target(struct srv *srv, const struct ares_srv_reply *record,
                                      const char *key)
 {
-    struct srv_target *target = malloc(sizeof(*target));
+    struct srv_target *target = reservation_allocate(USE_POOLS, 1, sizeof(*target));
     char absolute[HOST_SIZE + 1];
 
     if (!target)
@@ -174,7 +175,7 @@ static void report_all(struct srv *srv)
         count += target->found.count;
         preferred = MIN(preferred, target->priority);
     }
-    struct found *found = calloc(count + 1, sizeof(*found));
+    struct found *found = reservation_allocate(USE_POOLS, count + 1, sizeof(*found));
     if (!found)
         return;
     count = 0;
@@ -263,14 +264,14 @@ static bool handles(const char *address)
 
 static bool start(struct watch *watch, const char *address)
 {
-    struct srv *srv = malloc(sizeof(*srv));
+    struct srv *srv = reservation_allocate(USE_POOLS, 1, sizeof(*srv));
 
     watch->state = srv;
     if (!srv)
         return false;
     *srv = (struct srv){.lookup = {.ask = ask, .destroy = destroy}, .watch = watch};
     snprintf(srv->lookup.name, sizeof(srv->lookup.name), "%s", config_service_name(address));
-    srv->merge = evtimer_new(resolver_base(watch->resolver), on_merge, srv);
+    srv->merge = clock_new_timer(resolver_base(watch->resolver), on_merge, srv);
     return srv->merge && lookup_start(&srv->lookup, watch->resolver);
 }
 

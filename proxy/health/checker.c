@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
 #include "health/entry.h"
 #include "health/probe.h"
 
@@ -148,7 +149,7 @@ bool checker_prepare(struct member *member, const struct pool_config *pool,
 
     if (!is_wanted(member, pool))
         return true;
-    struct checker *checker = malloc(sizeof(*checker));
+    struct checker *checker = reservation_allocate(USE_POOLS, 1, sizeof(*checker));
     if (!checker)
         return false;
     union address address = address_to_check(member, pool->check, backend);
@@ -158,7 +159,7 @@ bool checker_prepare(struct member *member, const struct pool_config *pool,
                      .tls_name = checker->tls_name,
                      .finish = on_finish},
         .member = member,
-        .timer = evtimer_new(base, on_timer, checker),
+        .timer = clock_new_timer(base, on_timer, checker),
     };
     name_host(pool->check, backend, found_host, &address, host);
     strip_host(host, checker->tls_name);

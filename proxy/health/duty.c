@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
 #include "health/ejection.h"
 #include "health/entry.h"
 #include "health/rebalance.h"
@@ -82,7 +83,7 @@ static bool make_room(struct fleet_plan *plan, struct entry *const *entries, siz
         return true;
     free(plan->candidates);
     lineup_destroy(plan->lineup);
-    plan->candidates = malloc(room * sizeof(struct candidate));
+    plan->candidates = reservation_allocate(USE_POOLS, 1, room * sizeof(struct candidate));
     plan->lineup = lineup_create(NULL, room, ranks);
     plan->room = room;
     return plan->lineup && plan->candidates;

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
 #include "base/text.h"
 #include "health/checker.h"
 
@@ -109,7 +110,7 @@ static void leave(struct member *member)
 static void on_report(struct watch *watch, struct found *found, size_t count)
 {
     struct entry *entry = CONTAINER_OF(watch, struct entry, watch);
-    struct member **members = calloc(count + 1, sizeof(struct member *));
+    struct member **members = reservation_allocate(USE_POOLS, count + 1, sizeof(struct member *));
     size_t old = 0;
     size_t kept = 0;
 
@@ -182,7 +183,7 @@ static void on_early_report(struct watch *watch, struct found *found, size_t cou
 {
     struct entry *entry = CONTAINER_OF(watch, struct entry, watch);
 
-    entry->members = count > 0 ? malloc(sizeof(struct member *)) : NULL;
+    entry->members = count > 0 ? reservation_allocate(USE_POOLS, 1, sizeof(struct member *)) : NULL;
     entry->booked = entry->members ? find_or_create(entry, &found->address) : NULL;
     if (entry->booked)
         member_withhold(entry->booked);
@@ -190,7 +191,7 @@ static void on_early_report(struct watch *watch, struct found *found, size_t cou
 
 struct entry *entry_create(struct fleet *fleet, const struct backend_config *config)
 {
-    struct entry *entry = malloc(sizeof(*entry));
+    struct entry *entry = reservation_allocate(USE_POOLS, 1, sizeof(*entry));
 
     if (!entry)
         return NULL;

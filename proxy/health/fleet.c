@@ -1,7 +1,10 @@
 #include "health/fleet.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/clock.h"
+#include "base/reservation.h"
 #include "health/duty.h"
 #include "health/entry.h"
 
@@ -24,10 +27,11 @@ static void on_timer(int fd, short events, void *fleet)
 
 struct fleet *fleet_create(struct fleets *fleets, struct roster *roster)
 {
-    struct fleet *fleet = malloc(sizeof(*fleet));
-    struct event *timer = fleet ? evtimer_new(fleets->base, on_timer, fleet) : NULL;
+    struct fleet *fleet = reservation_allocate(USE_POOLS, 1, sizeof(*fleet));
+    struct event *timer = fleet ? clock_new_timer(fleets->base, on_timer, fleet) : NULL;
 
-    if (!timer || !name_map_set(&fleets->by_name, roster->name, fleet)) {
+    if (!timer || !reservation_add(USE_POOLS, NAME_MAP_ENTRY_SIZE + strlen(roster->name)) ||
+        !name_map_set(&fleets->by_name, roster->name, fleet)) {
         if (timer)
             event_free(timer);
         free(fleet);
@@ -43,8 +47,13 @@ struct fleet *fleet_create(struct fleets *fleets, struct roster *roster)
 static bool keep_entries(struct fleet *fleet, const struct pool_config *config)
 {
     struct name_map by_address = {0};
+    size_t map_size = 0;
     bool is_whole = true;
 
+    for (size_t index = 0; index < fleet->entry_count; index++)
+        map_size += NAME_MAP_ENTRY_SIZE + strlen(fleet->entries[index]->config->address.text);
+    if (!reservation_add(USE_POOLS, map_size))
+        return false;
     for (size_t index = fleet->entry_count; is_whole && index-- > 0;) {
         struct entry *entry = fleet->entries[index];
 
@@ -63,6 +72,7 @@ static bool keep_entries(struct fleet *fleet, const struct pool_config *config)
         is_whole = name_map_set(&by_address, address, entry->twin);
     }
     name_map_clear(&by_address);
+    reservation_drop(USE_POOLS, map_size);
     return is_whole;
 }
 
@@ -70,7 +80,8 @@ bool fleet_prepare(struct fleet *fleet, const struct pool_config *config)
 {
     struct fleet_plan *plan = &fleet->plan;
 
-    plan->entries = calloc(config->backends.count + 1, sizeof(struct entry *));
+    plan->entries =
+        reservation_allocate(USE_POOLS, config->backends.count + 1, sizeof(struct entry *));
     if (!plan->entries)
         return false;
     plan->entry_count = config->backends.count;

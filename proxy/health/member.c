@@ -5,8 +5,11 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
 #include "base/text.h"
 #include "health/checker.h"
+
+#define BACKEND_NAMES_SIZE 256 /* an empty one, and its first real one */
 
 void member_note_failure(struct member *member, const char *why)
 {
@@ -116,8 +119,11 @@ static void unlist(struct member *member)
 struct member *member_create(struct fleet *fleet, const char *name, const union address *address,
                              const struct member *model)
 {
-    struct member *member = malloc(sizeof(*member));
-    struct backend *backend = member ? backend_create(fleet->roster, name, address) : NULL;
+    struct member *member = reservation_allocate(USE_POOLS, 1, sizeof(*member));
+    struct backend *backend =
+        member && reservation_add(USE_POOLS, sizeof(*backend) + BACKEND_NAMES_SIZE)
+            ? backend_create(fleet->roster, name, address)
+            : NULL;
 
     if (!backend) {
         free(member);

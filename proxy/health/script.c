@@ -1,16 +1,20 @@
 #include "health/script.h"
 
-#include "base/array.h"
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
+#include "base/reservation.h"
+
 #define QUOTE_SIZE 140
 
 static struct step *add_step(struct script *script, enum step_kind kind)
 {
-    struct step *steps = array_grow(script->steps, script->count, sizeof(*steps));
+    struct step *steps = reservation_add(USE_POOLS, 2 * sizeof(*steps))
+                             ? array_grow(script->steps, script->count, sizeof(*steps))
+                             : NULL;
 
     script->out_of_memory |= !steps;
     if (!steps)
@@ -22,7 +26,8 @@ static struct step *add_step(struct script *script, enum step_kind kind)
 
 static void add_data(struct script *script, struct step *step, const void *data, size_t length)
 {
-    script->out_of_memory |= !step || (length > 0 && bytes_append(&step->data, data, length) < 0);
+    script->out_of_memory |= !step || !reservation_add(USE_POOLS, length + ALLOCATION_OVERHEAD) ||
+                             (length > 0 && bytes_append(&step->data, data, length) < 0);
 }
 
 void script_send(struct script *script, const void *data, size_t length)

@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
 #include "base/util.h"
 
 #define SHARDS 16
@@ -44,7 +45,7 @@ struct client_table {
 
 struct client_table *clients_create(void)
 {
-    struct client_table *table = calloc(1, sizeof(*table));
+    struct client_table *table = reservation_allocate(USE_LISTENERS, 1, sizeof(*table));
 
     if (!table || getrandom(table->secret, sizeof(table->secret), 0) != sizeof(table->secret)) {
         free(table);

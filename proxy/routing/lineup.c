@@ -3,13 +3,16 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "base/reservation.h"
+
 struct lineup *lineup_create(const struct balancer *balancer, size_t seat_room, size_t tier_room)
 {
     size_t tiers_size = (tier_room + 1) * sizeof(struct tier);
     size_t seed_room = seat_room + SEED_BLOCK;
     struct lineup *lineup =
-        calloc(1, sizeof(*lineup) + tiers_size + seat_room * sizeof(struct seat) +
-                      2 * seed_room * sizeof(uint16_t));
+        reservation_allocate(USE_POOLS, 1,
+                             sizeof(*lineup) + tiers_size + seat_room * sizeof(struct seat) +
+                                 2 * seed_room * sizeof(uint16_t));
 
     if (!lineup)
         return NULL;

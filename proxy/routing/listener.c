@@ -3,9 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/reservation.h"
+
 struct listener *listener_create(const char *name)
 {
-    struct listener *listener = calloc(1, sizeof(*listener) + strlen(name) + 1);
+    struct listener *listener =
+        reservation_allocate(USE_LISTENERS, 1, sizeof(*listener) + strlen(name) + 1);
 
     if (!listener)
         return NULL;

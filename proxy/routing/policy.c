@@ -1,16 +1,5 @@
 #include "routing/policy.h"
 
-static bool fill_table(struct prefix_table *table, const struct rule_list *rules)
-{
-    if (!prefix_table_open(table, rules->count))
-        return false;
-    /* The higher value comes first, so a prefix that is both allowed and denied is denied. */
-    for (size_t index = 0; index < rules->count; index++)
-        prefix_table_add(table, 0, &rules->items[index].prefix, rules->items[index].denies);
-    prefix_table_seal(table);
-    return true;
-}
-
 bool policy_open(struct policy *policy, struct listener *listener,
                  const struct listener_config *config, struct pool *const *pools)
 {
@@ -22,34 +11,34 @@ bool policy_open(struct policy *policy, struct listener *listener,
     if (config->per_client && !listener->clients && !(listener->clients = clients_create()))
         return false;
     policy->clients = config->per_client ? listener->clients : NULL;
-    if (!routes_open(&policy->routes, config, pools) ||
-        !fill_table(&policy->proxies, &config->proxy_rules) ||
-        !fill_table(&policy->access, &config->access_rules))
+    policy->proxies = prefix_set_retain(config->proxy_rules);
+    policy->access = prefix_set_retain(config->access_rules);
+    if (!routes_open(&policy->routes, config, pools))
         return false;
     policy->routes.need_hello |= policy->pool && policy->pool->needs_name;
-    policy->needs_client = policy->routes.need_client || policy->proxies.count > 0 ||
-                           policy->access.count > 0 || config->per_client;
+    policy->needs_client =
+        policy->routes.need_client || policy->proxies || policy->access || config->per_client;
     return true;
 }
 
 void policy_close(struct policy *policy)
 {
     routes_close(&policy->routes);
-    prefix_table_close(&policy->proxies);
-    prefix_table_close(&policy->access);
+    prefix_set_release(policy->proxies);
+    prefix_set_release(policy->access);
     listener_release(policy->listener);
 }
 
 enum peer_trust policy_trust(const struct policy *policy, const struct peer *peer)
 {
-    if (prefix_table_find(&policy->proxies, 0, peer))
+    if (prefix_set_find(policy->proxies, peer) != PREFIX_UNLISTED)
         return PEER_SENDS_HEADER;
     return policy->allow_direct ? PEER_DIRECT : PEER_REFUSED;
 }
 
 bool policy_allows(const struct policy *policy, const struct peer *client)
 {
-    const struct prefix_entry *rule = prefix_table_find(&policy->access, 0, client);
+    enum prefix_verdict verdict = prefix_set_find(policy->access, client);
 
-    return rule ? !rule->value : !policy->denies_unlisted;
+    return verdict == PREFIX_UNLISTED ? !policy->denies_unlisted : verdict == PREFIX_ALLOWED;
 }

@@ -11,9 +11,9 @@ struct policy {
     struct pool *pool; /* for what no route matches; NULL to refuse that */
     enum original_destination original_destination;
     struct routes routes;
-    struct prefix_table proxies;
+    struct prefix_set *proxies; /* held, or NULL */
     bool allow_direct;
-    struct prefix_table access;
+    struct prefix_set *access;    /* held, or NULL */
     struct client_table *clients; /* the listener's; NULL without per-client limits */
     bool denies_unlisted;
     bool needs_client; /* something above, or a limit, depends on the client's address */

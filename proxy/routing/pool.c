@@ -3,13 +3,14 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/reservation.h"
 
 static bool copy_sources(struct pool *pool, const struct pool_config *config)
 {
     pool->from_client = config->from_client;
     if (config->from_client || config->source.count == 0)
         return true;
-    pool->sources = calloc(config->source.count, sizeof(*pool->sources));
+    pool->sources = reservation_allocate(USE_POOLS, config->source.count, sizeof(*pool->sources));
     for (; pool->sources && pool->source_count < config->source.count; pool->source_count++)
         peer_parse(&pool->sources[pool->source_count],
                    config->source.items[pool->source_count].text);
@@ -18,7 +19,7 @@ static bool copy_sources(struct pool *pool, const struct pool_config *config)
 
 struct pool *pool_create(const struct pool_config *config, struct roster *roster)
 {
-    struct pool *pool = calloc(1, sizeof(*pool));
+    struct pool *pool = reservation_allocate(USE_POOLS, 1, sizeof(*pool));
 
     if (!pool || !copy_sources(pool, config)) {
         free(pool);

@@ -3,9 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/reservation.h"
+
 bool prefix_table_open(struct prefix_table *table, size_t room)
 {
-    *table = (struct prefix_table){.entries = room ? calloc(room, sizeof(*table->entries)) : NULL};
+    *table = (struct prefix_table){
+        .entries = room ? reservation_allocate(USE_ROUTES, room, sizeof(*table->entries)) : NULL};
     return table->entries || room == 0;
 }
 

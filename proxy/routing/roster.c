@@ -3,10 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/reservation.h"
+
 struct roster *roster_create(const char *name)
 {
     size_t name_size = strlen(name) + 1;
-    struct roster *roster = calloc(1, sizeof(*roster) + name_size);
+    struct roster *roster = reservation_allocate(USE_POOLS, 1, sizeof(*roster) + name_size);
 
     if (!roster)
         return NULL;

@@ -4,7 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/reservation.h"
+
 #define ANY_NAME 0
+
+static char *copy_text(const char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *copy = reservation_allocate(USE_ROUTES, size, 1);
+
+    return copy ? memcpy(copy, text, size) : NULL;
+}
 
 static bool add_key(struct routes *routes, const struct route_key *key, struct pool *const *pools)
 {
@@ -12,7 +22,7 @@ static bool add_key(struct routes *routes, const struct route_key *key, struct p
     size_t count = routes->name_count;
 
     if (key->name && (count == 0 || strcmp(routes->names[count - 1], key->name) != 0) &&
-        !(routes->names[routes->name_count++] = strdup(key->name)))
+        !(routes->names[routes->name_count++] = copy_text(key->name)))
         return false;
     prefix_table_add(&routes->prefixes, (uint32_t)routes->name_count, &key->from,
                      (uint32_t)routes->route_count++);
@@ -20,7 +30,7 @@ static bool add_key(struct routes *routes, const struct route_key *key, struct p
     routes->need_client |= key->from.kind != PEER_ANY;
     route->pool = key->route->refuse ? NULL : pools[key->route->pool.index];
     routes->need_hello |= route->pool && route->pool->needs_name;
-    return !key->protocol || (route->protocol = strdup(key->protocol));
+    return !key->protocol || (route->protocol = copy_text(key->protocol));
 }
 
 bool routes_open(struct routes *routes, const struct listener_config *config,
@@ -30,14 +40,18 @@ bool routes_open(struct routes *routes, const struct listener_config *config,
 
     if (count == 0)
         return true;
-    routes->names = calloc(count, sizeof(*routes->names));
-    routes->routes = calloc(count, sizeof(*routes->routes));
+    routes->names = reservation_allocate(USE_ROUTES, count, sizeof(*routes->names));
+    routes->routes = reservation_allocate(USE_ROUTES, count, sizeof(*routes->routes));
     if (!routes->names || !routes->routes || !prefix_table_open(&routes->prefixes, count))
         return false;
     for (size_t index = 0; index < count; index++)
         if (!add_key(routes, &config->route_keys.items[index], pools))
             return false;
+    size_t sorting = count * sizeof(struct prefix_entry); /* the most that qsort() takes */
+    if (!reservation_add(USE_ROUTES, sorting))
+        return false;
     prefix_table_seal(&routes->prefixes);
+    reservation_drop(USE_ROUTES, sorting);
     return true;
 }
 

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/reservation.h"
+
 static void destroy(struct snapshot *snapshot)
 {
     for (size_t index = 0; index < snapshot->policy_count; index++)
@@ -18,15 +20,16 @@ static void destroy(struct snapshot *snapshot)
 
 struct snapshot *snapshot_create(size_t listener_room, size_t pool_room)
 {
-    struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
+    struct snapshot *snapshot = reservation_allocate(USE_LISTENERS, 1, sizeof(*snapshot));
 
     if (!snapshot)
         return NULL;
     snapshot->references = 1;
-    snapshot->policies = calloc(listener_room, sizeof(struct policy));
-    snapshot->pools = calloc(pool_room + 1, sizeof(struct pool *));
+    snapshot->policies = reservation_allocate(USE_LISTENERS, listener_room, sizeof(struct policy));
+    snapshot->pools = reservation_allocate(USE_LISTENERS, pool_room + 1, sizeof(struct pool *));
     snapshot->slot_count = 2 * listener_room + 1;
-    snapshot->by_name = calloc(snapshot->slot_count, sizeof(struct policy *));
+    snapshot->by_name =
+        reservation_allocate(USE_LISTENERS, snapshot->slot_count, sizeof(struct policy *));
     if (snapshot->policies && snapshot->pools && snapshot->by_name)
         return snapshot;
     destroy(snapshot);

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/prefix_set.h"
 #include "base/util.h"
 #include "routing/clients.h"
 #include "routing/prefix_table.h"
@@ -56,6 +57,41 @@ TEST(table_gives_every_containing_prefix_longest_first)
         assert_int_equal(expected, 0);
     }
     prefix_table_close(&table);
+}
+
+TEST(set_gives_the_verdict_of_the_longest_prefix_and_denial_wins_a_tie)
+{
+    struct prefix prefixes[PREFIXES];
+    size_t room[PREFIX_KINDS] = {0};
+
+    for (size_t index = 0; index < PREFIXES; index++) {
+        do
+            prefixes[index] = random_prefix();
+        while (prefixes[index].length < 9);
+        room[prefixes[index].kind]++;
+    }
+    struct prefix_set *set = prefix_set_create(room);
+    for (size_t index = 0; index < PREFIXES; index++)
+        assert_true(prefix_set_add(set, &prefixes[index], index % 3 == 0));
+    assert_false(prefix_set_add(set, prefixes, true));
+    assert_true(prefix_set_seal(set));
+    for (int round = 0; round < 5000; round++) {
+        struct peer peer = random_peer();
+        enum prefix_verdict expected = PREFIX_UNLISTED;
+        int best = -1;
+
+        peer.ip[0] ^= round % 10 == 0 ? 0x10 : 0; /* which no prefix has */
+        for (size_t index = 0; index < PREFIXES; index++) {
+            int rank = 2 * prefixes[index].length + (index % 3 == 0);
+
+            if (rank > best && prefix_contains(&prefixes[index], &peer)) {
+                best = rank;
+                expected = index % 3 == 0 ? PREFIX_DENIED : PREFIX_ALLOWED;
+            }
+        }
+        assert_int_equal(prefix_set_find(set, &peer), expected);
+    }
+    prefix_set_release(set);
 }
 
 TEST(malformed_prefixes_are_refused)
@@ -130,6 +166,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(table_gives_every_containing_prefix_longest_first),
+        cmocka_unit_test(set_gives_the_verdict_of_the_longest_prefix_and_denial_wins_a_tie),
         cmocka_unit_test(malformed_prefixes_are_refused),
         cmocka_unit_test(rate_is_exact),
         cmocka_unit_test(flood_of_addresses_displaces_rates_but_never_sessions),

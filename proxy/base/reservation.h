@@ -1,0 +1,39 @@
+/*
+ * The memory that loading a config takes, reserved before it is allocated. For the control thread.
+ * Outside a reload or a start nothing is counted, and everything is granted.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* What the allocator adds to each block, at most. */
+#define ALLOCATION_OVERHEAD 24
+
+/* To tell the user what took the memory. */
+enum memory_use {
+    USE_TEXT,
+    USE_SETTINGS,
+    USE_RULES,
+    USE_ROUTES,
+    USE_POOLS,
+    USE_LISTENERS,
+    USE_CERTIFICATES,
+    USE_COUNT,
+};
+
+/* Reserves from the ledger. After one refusal, all else is refused too. */
+void reservation_begin_reload(void);
+/* Refuses nothing, since the amounts are upper bounds, but warns once they pass `limit`, unless
+ * that is 0. The user then knows why, if the kernel kills the process. */
+void reservation_begin_start(int64_t limit);
+/* Gives everything back. If there was a refusal, it logs the cause. */
+void reservation_end(void);
+
+/* False if it does not fit; treat that as being out of memory. */
+bool reservation_add(enum memory_use use, size_t bytes);
+/* For memory that is freed before the end. */
+void reservation_drop(enum memory_use use, size_t bytes);
+/* Reserves, and then as calloc(). */
+void *reservation_allocate(enum memory_use use, size_t count, size_t size);
