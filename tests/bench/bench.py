@@ -12,10 +12,11 @@ import network
 import other_tools
 import peers
 import routes
+import scale
 import watching
 
 PARTS = {module.__name__: module for module in [
-    peers, other_tools, memory, routes, backends, watching, changes]}
+    peers, other_tools, memory, routes, backends, watching, changes, scale]}
 
 
 def main():
