@@ -20,6 +20,7 @@ static struct reservation {
     enum { NOT_COUNTING, RELOADING, STARTING } phase;
     int64_t limit;
     int64_t total;
+    int64_t peak;
     int64_t by_use[USE_COUNT];
     const char *cause; /* NULL while everything fits */
     int64_t needed;    /* when it no longer did */
@@ -42,8 +43,10 @@ void reservation_begin_start(int64_t limit)
 
 void reservation_end(void)
 {
-    if (current.phase == RELOADING)
+    if (current.phase == RELOADING) {
         ledger_release(current.total);
+        log_debug("the reload reserved %.1f MiB of memory at its peak", in_mib(current.peak));
+    }
     if (current.phase == RELOADING && current.cause)
         log_error(
             "the reload needs %.1f MiB of memory or more, mostly for %s, and %.1f MiB are free; "
@@ -89,6 +92,7 @@ bool reservation_add(enum memory_use use, size_t bytes)
     }
     current.by_use[use] += amount;
     current.total += amount;
+    current.peak = MAX(current.peak, current.total);
     return true;
 }
 

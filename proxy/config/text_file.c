@@ -41,6 +41,7 @@ static const char *read_all(int fd, size_t *room, text_taker *take, void *contex
     char piece[PIECE_SIZE];
     const char *problem = NULL;
     size_t length = PIECE_SIZE;
+    bool has_nul = false; /* it reads on, since being too large is the likelier mistake */
 
     for (size_t mark = strlen(BYTE_ORDER_MARK); !problem && length == PIECE_SIZE; mark = 0) {
         ssize_t got = read_piece(fd, piece);
@@ -51,13 +52,12 @@ static const char *read_all(int fd, size_t *room, text_taker *take, void *contex
         if (length > *room)
             return too_large;
         *room -= length;
-        if (memchr(piece, '\0', length))
-            return "it has NUL bytes, as UTF-16 does; save it as UTF-8";
+        has_nul = has_nul || memchr(piece, '\0', length);
         if (length < mark || memcmp(piece, BYTE_ORDER_MARK, mark) != 0)
             mark = 0;
-        problem = take(context, piece + mark, length - mark);
+        problem = has_nul ? NULL : take(context, piece + mark, length - mark);
     }
-    return problem;
+    return has_nul ? "it has NUL bytes, as UTF-16 does; save it as UTF-8" : problem;
 }
 
 const char *text_file_scan(const char *path, bool may_be_pipe, size_t *room, text_taker *take,
