@@ -17,7 +17,7 @@
 #define LONGEST_PAUSE_WHILE_SERVING_US 40000
 /* What the kernel charges for listening: for a reuseport group with its steering, and for a socket.
  */
-#define ADDRESS_KERNEL_MEMORY (2 * KIB)
+#define ADDRESS_KERNEL_MEMORY KIB
 #define SOCKET_KERNEL_MEMORY (5 * KIB)
 
 struct binder {
@@ -61,6 +61,16 @@ void bindings_add(struct bindings *bindings, struct binding *binding)
 {
     STAILQ_INSERT_TAIL(&bindings->all, binding, link);
     address_index_add(&bindings->index, &binding->index_entry, &binding->options.address);
+}
+
+size_t bindings_count_groups(const struct bindings *bindings)
+{
+    const struct binding *binding;
+    size_t groups = 0;
+
+    STAILQ_FOREACH (binding, &bindings->all, link)
+        groups += binding_is_grouped(binding);
+    return groups;
 }
 
 static void move_all(struct bindings *to, struct bindings *from)

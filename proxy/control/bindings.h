@@ -54,7 +54,10 @@ static inline int *binding_fds(const struct binding *binding)
 void bindings_init(struct bindings *bindings);
 /* Takes over the binding, whose address must be set. */
 void bindings_add(struct bindings *bindings, struct binding *binding);
+/* Exchanges all that they hold. */
 void bindings_swap(struct bindings *first, struct bindings *second);
+/* How many have a reuseport group. */
+size_t bindings_count_groups(const struct bindings *bindings);
 
 /* Adds a binding for every address of the config, and listens on those that `current` does not have
  * or overlap. Every other socket that it needs is bound. On failure it logs the cause and returns

@@ -17,7 +17,11 @@ static int try_steering(struct instance *instance)
 
     for (unsigned worker = 0; worker < instance->sizing.workers; worker++)
         cpus[worker] = cpu_of(instance, worker);
-    return steering_open(&instance->shared.steering, (unsigned)instance->sizing.workers, cpus);
+    int error = steering_open(&instance->shared.steering, (unsigned)instance->sizing.workers, cpus);
+
+    return error
+               ?: steering_make_room(instance->shared.steering,
+                                     bindings_count_groups(&instance->bindings));
 }
 
 bool choose_steering(struct instance *instance)

@@ -13,6 +13,7 @@
 #include "control/topology.h"
 
 #define WATCH_MS 250
+#define LATE_TRIM_MS 250
 #define BARE_PROCESS_MEMORY (3 * MIB) /* with a tiny config, and no library pages */
 
 /* The stream is buffered by lines, so it passes on whole ones. */
@@ -82,6 +83,21 @@ static bool follow(struct instance *instance, struct config *config)
     return is_ready;
 }
 
+static void trim(int fd, short events, void *unused)
+{
+    (void)fd, (void)events, (void)unused;
+    malloc_trim(0);
+}
+
+/* The workers let go of the snapshot before only a moment after the reload. */
+static void trim_now_and_later(struct instance *instance)
+{
+    struct timeval delay = clock_timeval(LATE_TRIM_MS);
+
+    malloc_trim(0);
+    event_base_once(instance->base, -1, EV_TIMEOUT, trim, NULL, &delay);
+}
+
 void reload_count_start(void)
 {
     struct host host;
@@ -109,7 +125,7 @@ bool reload_now(struct instance *instance, FILE *reasons)
     bool is_done = config && follow(instance, config);
     if (!is_done)
         fleets_refresh(&instance->fleets); /* frees the pools that it added */
-    malloc_trim(0);
+    trim_now_and_later(instance);
     reservation_end();
     log_copy_errors(NULL);
     instance->reloads += is_done;

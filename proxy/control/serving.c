@@ -37,7 +37,6 @@ bool serving_prepare(struct instance *instance, const struct bindings *plan, str
 {
     const struct binding *binding;
     size_t count = 0;
-    size_t groups = 0;
 
     /* One that goes may take two orders: to serve what is queued, and to close. */
     STAILQ_FOREACH (binding, &instance->bindings.all, link)
@@ -45,11 +44,10 @@ bool serving_prepare(struct instance *instance, const struct bindings *plan, str
     STAILQ_FOREACH (binding, &plan->all, link) {
         count += binding_count(binding);
         count -= 2 * binding->borrowed;
-        groups += binding_is_grouped(binding);
     }
     return worker_stock_socket_orders(orders, count) &&
            (!instance->shared.steering ||
-            steering_make_room(instance->shared.steering, groups) != -ENOMEM);
+            steering_make_room(instance->shared.steering, bindings_count_groups(plan)) != -ENOMEM);
 }
 
 void serving_steer(int fd, short events, void *argument)
