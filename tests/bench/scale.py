@@ -66,7 +66,7 @@ def cpu_seconds(process):
 
 
 def time_targets(options, folder, count):
-    """CPU time from the start until all have resolved, and then for each second, with a TTL of 1."""
+    """CPU time until all have resolved, and then for each second."""
     port = free_port()
     (folder / "zone").write_text("".join(
         f"host-record=t{n}.test,{host(n)}\nsrv-host=_a._tcp.test,t{n}.test,9\n"

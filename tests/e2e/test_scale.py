@@ -215,13 +215,20 @@ class TwoConfigs:
         self.write("old")
         lab.binary = lab.binary.with_name("millrace-starved")
         self.proxy = lab.launch(["-c", self.path], lab.folder / "old.sock", self.ports["main"],
-                                env={**os.environ, "STARVE": str(self.orders)})
+                                env={**os.environ, "STARVE": str(self.orders),
+                                     "KUBERNETES_SERVICE_HOST": "", "KUBERNETES_SERVICE_PORT": ""})
 
     def write(self, side):
         a, b, c = self.backends.values()
         is_new = side == "new"
         kept = group(address=c.service.address, name=f"c-{side}", check_port=c.health.port)
         named = group(address=f"app.test:{a.service.port}", name="app")
+        respelled = group(address=a.service.address if is_new else f"app.test:{a.service.port}",
+                          name=f"r-{side}", check_port=a.health.port)
+        self.lab.write("included", f"""
+            respelled = {{ backends = ({respelled}); {Checked.CHECK} }};
+            absent = {{ backends = ["srv:_{side}._tcp.test", "k8s:${{UNSET:-space}}/{side}:1"]; }};
+        """)
         self.lab.config([], workers=2, log_level="warn" if is_new else "info", access_log="off",
                         admin_socket=str(self.lab.folder / f"{side}.sock"),
                         status_listen=f"127.0.0.1:{self.status_ports[side]}",
@@ -234,6 +241,7 @@ class TwoConfigs:
                 {side} = {{ bind = "127.0.0.1:{self.ports[side]}"; pool = "{side}"; }};
             }};
             pools = {{
+                @include "included"
                 main = {{ backends = ({(b if is_new else a).address}); {Checked.CHECK} }};
                 kept = {{ backends = ({kept}); {Checked.CHECK if is_new else ""} }};
                 {side} = {{ backends = ({named if is_new else a.address}); }};
@@ -258,7 +266,7 @@ class TwoConfigs:
         is_new = side == "new"
         other = "old" if is_new else "new"
         names = {"main": ["b" if is_new else "a"], "kept": [f"c-{side}"],
-                 side: ["app" if is_new else "a"]}
+                 side: ["app" if is_new else "a"], "respelled": [f"r-{side}"], "absent": []}
 
         def has_settled():
             pools = self.proxy.status()["pools"]

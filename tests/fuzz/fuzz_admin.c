@@ -10,14 +10,20 @@
 static struct instance instance;
 static json_t *answer;
 
-static void follow_nothing(struct instance *opened)
+static bool prepare_nothing(struct instance *opened, const struct bindings *plan)
 {
-    (void)opened;
+    (void)opened, (void)plan;
+    return true;
+}
+
+static void settle_nothing(struct instance *opened, bool is_committed)
+{
+    (void)opened, (void)is_committed;
 }
 
 static void start(void)
 {
-    static const struct instance_hooks hooks = {follow_nothing};
+    static const struct instance_hooks hooks = {prepare_nothing, settle_nothing};
     char text[512];
 
     snprintf(text, sizeof(text),
