@@ -19,8 +19,14 @@
 /* With this many stalled workers in a row, the kernel's hash decides. */
 #define LONGEST_SEARCH 16
 #define HOME_ADVANTAGE 8 /* it may have an eighth more sessions */
-#define FAMILY_IPV4 2
 #define FAMILY_IPV6 10
+
+/* A 32-bit key on the stack. Linux 6.1 takes a store at the start of an 8-byte slot for a saved
+ * register, and with CAP_BPF alone refuses any later narrow store to that slot. */
+struct key {
+    __u32 unused;
+    __u32 value;
+} __attribute__((aligned(8)));
 
 const volatile __u32 worker_count = 1;
 
@@ -76,52 +82,55 @@ static __always_inline struct steer_load *find_live(__u32 *worker, __u64 now)
 }
 
 /* Volatile, since the verifier accepts only the plain load of each field. */
-static __always_inline __u32 *find_first_slot(const volatile struct bpf_sock *listener)
+static __always_inline struct steer_group group_of(const volatile struct bpf_sock *listener)
 {
-    struct steer_group group = {
-        .family = listener->family, .port = listener->src_port, .device = listener->bound_dev_if};
+    __u32 family = listener->family;
+    __u32 ip[4] = {listener->src_ip4};
 
-    if (group.family == FAMILY_IPV6) {
-        group.ip[0] = listener->src_ip6[0];
-        group.ip[1] = listener->src_ip6[1];
-        group.ip[2] = listener->src_ip6[2];
-        group.ip[3] = listener->src_ip6[3];
+    if (family == FAMILY_IPV6) {
+        ip[0] = listener->src_ip6[0];
+        ip[1] = listener->src_ip6[1];
+        ip[2] = listener->src_ip6[2];
+        ip[3] = listener->src_ip6[3];
     }
-    if (group.family == FAMILY_IPV4)
-        group.ip[0] = listener->src_ip4;
-    return bpf_map_lookup_elem(&groups, &group);
+    return steer_group_of(family, ip, listener->src_port, listener->bound_dev_if);
 }
 
 SEC("sk_reuseport/migrate")
 int steer(struct sk_reuseport_md *context)
 {
-    __u32 *first_slot = find_first_slot(context->sk);
+    struct steer_group group = group_of(context->sk);
+    __u32 *first_slot = bpf_map_lookup_elem(&groups, &group);
     __u64 now = bpf_ktime_get_ns();
-    __u32 chosen = bpf_get_prandom_u32();
-    struct steer_load *load = find_live(&chosen, now);
+    struct key chosen;
+    chosen.value = bpf_get_prandom_u32();
+    struct steer_load *load = find_live(&chosen.value, now);
 
     /* Passing without a selection leaves the choice to the kernel's hash. */
     if (!first_slot || !load)
         return SK_PASS;
     if (worker_count > 1) {
-        __u32 rival = chosen + 1 + bpf_get_prandom_u32() % (worker_count - 1);
-        struct steer_load *rival_load = find_live(&rival, now);
+        struct key rival;
+        rival.value = chosen.value + 1 + bpf_get_prandom_u32() % (worker_count - 1);
+        struct steer_load *rival_load = find_live(&rival.value, now);
 
         if (rival_load && rival_load->sessions < load->sessions) {
-            chosen = rival;
+            chosen.value = rival.value;
             load = rival_load;
         }
     }
-    __u32 cpu = bpf_get_smp_processor_id();
-    __u32 *home = bpf_map_lookup_elem(&homes, &cpu);
+    struct key cpu;
+    cpu.value = bpf_get_smp_processor_id();
+    __u32 *home = bpf_map_lookup_elem(&homes, &cpu.value);
     struct steer_load *home_load = home ? load_if_live(home, now) : NULL;
     if (home && home_load &&
         home_load->sessions <= load->sessions + load->sessions / HOME_ADVANTAGE) {
-        chosen = *home;
+        chosen.value = *home;
         load = home_load;
     }
-    __u32 slot = *first_slot + chosen;
-    if (bpf_sk_select_reuseport(context, &sockets, &slot, 0) == 0)
+    struct key slot;
+    slot.value = *first_slot + chosen.value;
+    if (bpf_sk_select_reuseport(context, &sockets, &slot.value, 0) == 0)
         __sync_fetch_and_add(&load->sessions, 1);
     return SK_PASS;
 }

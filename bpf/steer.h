@@ -5,11 +5,17 @@
 
 /* Tells the reuseport groups apart: what their sockets are bound to. */
 struct steer_group {
-    __u32 ip[4];
-    __u32 family;
-    __u32 port; /* in host order */
-    __u32 device;
+    __u64 ip[2];
+    __u64 rest;
 };
+
+/* `port` is in host order. Of `ip`, an IPv4 address has the first word, and the others are 0. */
+static inline struct steer_group steer_group_of(__u32 family, const __u32 ip[4], __u32 port,
+                                                __u32 device)
+{
+    return (struct steer_group){{(__u64)ip[0] << 32 | ip[1], (__u64)ip[2] << 32 | ip[3]},
+                                (__u64)device << 32 | family << 16 | port};
+}
 
 /* One per worker, in a memory-mapped array, each on a cache line of its own. */
 struct steer_load {

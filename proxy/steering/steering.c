@@ -168,15 +168,16 @@ int steering_make_room(struct steering *steering, size_t groups)
 static struct steer_group group_of(int fd)
 {
     union address address = {0};
+    __u32 ip[4] = {0};
+    __u32 device = 0;
 
     getsockname(fd, &address.any, &(socklen_t){sizeof(address)});
-    struct steer_group group = {.family = address.any.sa_family, .port = address_port(&address)};
-    if (group.family == AF_INET6)
-        memcpy(group.ip, &address.v6.sin6_addr, sizeof(address.v6.sin6_addr));
+    getsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &device, &(socklen_t){sizeof(device)});
+    if (address.any.sa_family == AF_INET6)
+        memcpy(ip, &address.v6.sin6_addr, sizeof(ip));
     else
-        group.ip[0] = address.v4.sin_addr.s_addr;
-    getsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &group.device, &(socklen_t){sizeof(group.device)});
-    return group;
+        ip[0] = address.v4.sin_addr.s_addr;
+    return steer_group_of(address.any.sa_family, ip, address_port(&address), device);
 }
 
 static void vacate(const struct steering *steering, struct bank *bank,
