@@ -136,20 +136,38 @@ static bool is_within_rate(void)
     return allowed;
 }
 
-void log_write(enum log_level level, const char *format, ...)
+__attribute__((format(printf, 2, 0))) static void
+write_formatted(enum log_level level, const char *format, va_list arguments)
 {
     char message[TEXT_LINE_SIZE];
+
+    text_format(message, format, arguments);
+    if (level == LOG_LEVEL_ERROR && error_copy)
+        fprintf(error_copy, "%s\n", message);
+    write_message(level, message);
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
     va_list arguments;
 
     if (!log_enabled(level) ||
         ((level == LOG_LEVEL_WARN || level == LOG_LEVEL_INFO) && !is_within_rate()))
         return;
     va_start(arguments, format);
-    text_format(message, format, arguments);
+    write_formatted(level, format, arguments);
     va_end(arguments);
-    if (level == LOG_LEVEL_ERROR && error_copy)
-        fprintf(error_copy, "%s\n", message);
-    write_message(level, message);
+}
+
+void log_milestone(const char *format, ...)
+{
+    va_list arguments;
+
+    if (!log_enabled(LOG_LEVEL_INFO))
+        return;
+    va_start(arguments, format);
+    write_formatted(LOG_LEVEL_INFO, format, arguments);
+    va_end(arguments);
 }
 
 void log_copy_errors(FILE *copy)

@@ -25,6 +25,8 @@ void log_copy_errors(FILE *copy);
 
 bool log_enabled(enum log_level level);
 PRINTF_LIKE(2) void log_write(enum log_level level, const char *format, ...);
+/* A note that people and scripts wait for, so the limit on the rate of notes does not apply. */
+PRINTF_LIKE(1) void log_milestone(const char *format, ...);
 int64_t log_dropped_lines(void);
 
 #define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -203,12 +203,12 @@ void instance_run(struct instance *instance)
 {
     instance->stealing = stealing_start(instance->base, &instance->shared);
     reload_follow_watch_setting(instance);
-    log_info("millrace " MILLRACE_VERSION " ready: engine " CHOICE_FORMAT
-             ", steering " CHOICE_FORMAT ", zero-copy " CHOICE_FORMAT
-             ", workers %zu%s, max_connections %" PRId64,
-             CHOICE(instance->engine), CHOICE(instance->steering), CHOICE(instance->zero_copy),
-             instance->shared.worker_count, instance->sizing.pin_workers ? " pinned" : "",
-             instance->shared.max_connections);
+    log_milestone("millrace " MILLRACE_VERSION " ready: engine " CHOICE_FORMAT
+                  ", steering " CHOICE_FORMAT ", zero-copy " CHOICE_FORMAT
+                  ", workers %zu%s, max_connections %" PRId64,
+                  CHOICE(instance->engine), CHOICE(instance->steering), CHOICE(instance->zero_copy),
+                  instance->shared.worker_count, instance->sizing.pin_workers ? " pinned" : "",
+                  instance->shared.max_connections);
     notify_tick(-1, 0, instance);
     event_base_dispatch(instance->base);
 }

@@ -132,7 +132,7 @@ bool reload_now(struct instance *instance, FILE *reasons)
     instance->failed_reloads += !is_done;
     instance->last_reload_failed = !is_done;
     if (is_done)
-        log_info("reloaded %s", instance->config_path);
+        log_milestone("reloaded %s", instance->config_path);
     else
         log_error("the reload failed; the config from before serves on");
     if (instance->has_been_ready)

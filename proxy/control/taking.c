@@ -412,7 +412,7 @@ void taking_resume(struct taking *taking)
         transfer_send_to(transfer, shared->workers[turn++ % shared->worker_count]);
     }
     STAILQ_INIT(&taking->transfers);
-    log_info("took over; sessions: %ld", (long)taking->transfer_count);
+    log_milestone("took over; sessions: %ld", (long)taking->transfer_count);
 }
 
 void taking_close(struct taking *taking)
