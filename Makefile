@@ -39,7 +39,8 @@ SKELETON := $(BUILD)/bpf/steer.skel.h
 
 all: $(BUILD)/millrace
 
-programs: all $(UNIT_TESTS) $(BUILD)/loadgen $(BUILD)/reference $(BUILD)/confine $(BUILD)/simulate
+programs: all $(UNIT_TESTS) $(BUILD)/loadgen $(BUILD)/reference $(BUILD)/confine $(BUILD)/delay \
+	$(BUILD)/simulate
 
 $(BUILD)/millrace: $(BUILD)/proxy/main.o $(OBJECTS)
 	$(LINK)
@@ -49,6 +50,9 @@ $(BUILD)/reference: $(BUILD)/scripts/reference.o $(OBJECTS)
 
 $(BUILD)/confine: $(BUILD)/tests/e2e/confine.o
 	$(LINK)
+
+$(BUILD)/delay: $(BUILD)/tests/e2e/delay.o
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 $(BUILD)/simulate: $(SIMULATION_OBJECTS) $(filter-out %/uring.o,$(OBJECTS))
 	$(LINK) $$(sed -n 's/^WRAP.[^,]*, \([a-z0-9_]*\).*/-Wl,--wrap=\1/p' tests/sim/kernel.c)
@@ -130,14 +134,14 @@ run-fuzzer-%: $(BUILD)/fuzz_%
 soak: SOAK_BUILD = $(BUILD)$(SANITIZE:%=/%-sanitized)
 soak:
 	@$(MAKE) --no-print-directory deps FOR="build run test"
-	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(SOAK_BUILD)/confine BUILD=$(SOAK_BUILD) \
-		$(SANITIZE:%=CFLAGS="-O1 -g -fsanitize=%")
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(SOAK_BUILD)/confine $(SOAK_BUILD)/delay \
+		BUILD=$(SOAK_BUILD) $(SANITIZE:%=CFLAGS="-O1 -g -fsanitize=%")
 	$(PYTHON) -m pytest tests/e2e/test_soak.py --build $(SOAK_BUILD) -k plain -rP --fail-on-skip \
 		--soak-seconds $(SOAK_SECONDS)
 
 bench:
 	@$(MAKE) --no-print-directory deps FOR="build run test peers bench"
-	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(BUILD)/loadgen
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(BUILD)/loadgen $(BUILD)/delay
 	$(PYTHON) tests/bench/bench.py --build $(BUILD) $(BENCH_FLAGS)
 
 docs: $(BUILD)/reference

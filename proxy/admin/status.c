@@ -6,6 +6,7 @@
 #include "admin/values.h"
 #include "base/access_log.h"
 #include "base/clock.h"
+#include "base/ledger.h"
 #include "base/text.h"
 #include "health/entry.h"
 
@@ -222,7 +223,8 @@ json_t *status_report(struct instance *instance)
     set_number(report, "sessions", instance->shared.sessions);
     set_number(report, "max_connections", instance->shared.max_connections);
     set_number(report, "queued_bytes", instance->shared.queued_bytes);
-    set_number(report, "memory_budget", instance->shared.memory_budget);
+    set_number(report, "memory_budget", ledger_budget());
+    set_number(report, "memory_reserved", ledger_used());
     set_number(report, "reloads", instance->reloads);
     set_number(report, "failed_reloads", instance->failed_reloads);
     set_value(report, "last_reload_failed", json_boolean(instance->last_reload_failed));

@@ -47,8 +47,6 @@ const struct close_reason_info close_reasons[CLOSE_REASON_COUNT] = {
     [CLOSE_MAX_AGE] = {"max_age", "proxy", false, "it reached max_age"},
     [CLOSE_REBALANCED] = {"rebalanced", "proxy", false, "its backend had more than its share"},
     [CLOSE_KILLED] = {"killed", "proxy", false, "an operator ended it"},
-    [CLOSE_MEMORY_EVICTED] = {"memory_evicted", "proxy", false,
-                              "it had bytes queued, and memory was short"},
     [CLOSE_OUT_OF_RESOURCES] = {"out_of_resources", "proxy", false,
                                 "millrace ran out of descriptors, ports or memory"},
     [CLOSE_SHUTDOWN] = {"shutdown", "proxy", false, "it was still open when the drain ended"},

@@ -23,6 +23,19 @@ int64_t host_read_sysctl(const char *path, int64_t fallback)
     return value;
 }
 
+int64_t host_resident_heap(void)
+{
+    FILE *file = fopen("/proc/self/statm", "re");
+    char resident[24], shared[24];
+
+    if (!file)
+        return -1;
+    int count = fscanf(file, "%*s %23s %23s", resident, shared);
+    fclose(file);
+    return count == 2 ? (strtoll(resident, NULL, 10) - strtoll(shared, NULL, 10)) * getpagesize()
+                      : -1;
+}
+
 static int64_t raise_descriptor_limit(void)
 {
     struct rlimit limit = {0};
@@ -39,7 +52,9 @@ void host_survey(struct host *host)
     if (sched_getaffinity(0, sizeof(host->cpus), &host->cpus) < 0)
         for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
             CPU_SET(cpu, &host->cpus);
-    host->cgroup = cgroup_read_limits("/proc/self");
+    cgroup_locate("/proc/self", &host->cgroups);
+    cgroup_read_limits(&host->cgroups, &host->cgroup);
+    host->memory_limit = host->cgroup.memory;
     host->memory = sysconf(_SC_PHYS_PAGES) * getpagesize();
     host->descriptors = raise_descriptor_limit();
     host->pipe_quota =

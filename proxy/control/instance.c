@@ -13,6 +13,7 @@
 #include "control/choices.h"
 #include "control/generation.h"
 #include "control/loops.h"
+#include "control/memory.h"
 #include "control/notify.h"
 #include "control/privileges.h"
 #include "control/reload.h"
@@ -36,9 +37,9 @@ static void size_up(struct instance *instance, const struct config *config)
     instance->shared.max_connections = sizing->max_connections;
     instance->shared.pipes_per_worker = sizing->pipes_per_worker;
     instance->shared.pipe_size = sizing->pipe_size;
-    instance->shared.receive_buffer = sizing->receive_buffer;
-    instance->shared.memory_budget = sizing->memory_budget;
-    ledger_set_budget(sizing->memory_budget);
+    instance->shared.has_memory_limit = instance->host.memory_limit > 0;
+    ledger_set_budget(
+        sizing_memory_budget(&instance->host, (struct own_memory){.workers = sizing->workers}));
     instance->shared.preread_budget = sizing->preread_budget;
     if (getrandom(&instance->shared.process_id, sizeof(uint64_t), 0) < 0)
         instance->shared.process_id = (uint64_t)time(NULL) << 32 | (uint64_t)getpid();
@@ -81,8 +82,8 @@ static bool leads_back(struct fleets *fleets, const struct pool *pool, const uni
 
 static bool make_timers(struct instance *instance)
 {
-    static const event_callback_fn callbacks[TIMER_COUNT] = {reload_watch, shutdown_poll,
-                                                             notify_tick, serving_steer};
+    static const event_callback_fn callbacks[TIMER_COUNT] = {
+        reload_watch, shutdown_poll, notify_tick, serving_steer, memory_tick};
 
     for (size_t index = 0; index < TIMER_COUNT; index++) {
         instance->timers[index] =
@@ -203,6 +204,8 @@ void instance_run(struct instance *instance)
 {
     instance->stealing = stealing_start(instance->base, &instance->shared);
     reload_follow_watch_setting(instance);
+    memory_follow(instance);
+    clock_arm(instance->timers[TIMER_MEMORY], MEMORY_FOLLOW_MS);
     log_info("millrace " MILLRACE_VERSION " ready: engine " CHOICE_FORMAT
              ", steering " CHOICE_FORMAT ", zero-copy " CHOICE_FORMAT
              ", workers %zu%s, max_connections %" PRId64,

@@ -30,7 +30,14 @@ enum instance_state {
     INSTANCE_TAKEN_OVER,
 };
 
-enum instance_timer { TIMER_WATCH, TIMER_DRAIN, TIMER_NOTIFY, TIMER_STEERING, TIMER_COUNT };
+enum instance_timer {
+    TIMER_WATCH,
+    TIMER_DRAIN,
+    TIMER_NOTIFY,
+    TIMER_STEERING,
+    TIMER_MEMORY,
+    TIMER_COUNT
+};
 
 struct instance {
     struct worker_shared shared;

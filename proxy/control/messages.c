@@ -157,6 +157,8 @@ static void leg(struct fields *fields, unsigned first, struct portable_session *
     FLAG(first + 4, state->is_unix);
     FLAG(first + 5, state->was_reset);
     FLAG(first + 6, state->broken);
+    FLAG(first + 7, session->buffers[side].is_sized);
+    TIME(first + 8, session->buffers[side].window_end);
 }
 
 static void intake(struct fields *fields, struct portable_intake *portable)

@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "io/pipes.h"
+#include "worker/credit.h"
 
 #define FIXED_DESCRIPTORS 24 /* standard streams, the control loop, DNS, admin clients */
 #define ADDRESSES_PER_NAME 8 /* a guess, for the checks of what DNS will bring */
@@ -11,14 +12,15 @@
 #define WANTED_PIPES 4
 #define MOST_PIPES 32
 
-#define FIXED_MEMORY (6656 * KIB)
-#define WORKER_MEMORY (1536 * KIB) /* mostly its buffers */
+#define CODE_MEMORY (5632 * KIB) /* the pages of the program's files, and the kernel's for it */
+#define SMALLEST_HEAP MIB
+#define WORKER_BUFFERS (1280 * KIB) /* on the heap, once they have been used */
+#define WORKER_MEMORY (256 * KIB)   /* the kernel's, for its engine and its pipes */
+#define LISTENING_SOCKET_MEMORY (4 * KIB)
 #define MEMORY_FOR_A_WORKER (16 * MIB)
-#define SESSION_MEMORY (16 * KIB) /* mostly the kernel's, with little queued */
 #define PREREAD_MEMORY (64 * MIB)
 #define SMALLEST_PREREAD_BUDGET (256 * KIB) /* holds the largest header and ClientHello */
-#define TIGHT_MEMORY (256 * MIB)
-#define TIGHT_RECEIVE_BUFFER (64 * KIB)
+#define TIGHT_MEMORY (128 * MIB)
 
 static void size_workers(struct sizing *sizing, const struct config *config,
                          const struct host *host)
@@ -79,26 +81,35 @@ static int64_t count_reserved(const struct sizing *sizing, const struct config *
            MIN(probes, host->descriptors / 4) + sizing->workers * per_worker;
 }
 
+/* A quarter of the limit is left in any case: the code's pages can be read in again. */
+int64_t sizing_memory_budget(const struct host *host, struct own_memory own)
+{
+    int64_t taken = CODE_MEMORY + MAX(own.heap, SMALLEST_HEAP + own.workers * WORKER_BUFFERS) +
+                    own.workers * WORKER_MEMORY + own.listening_sockets * LISTENING_SOCKET_MEMORY;
+
+    return host->memory_limit > 0 ? MAX(host->memory_limit - taken, host->memory_limit / 4)
+                                  : host->memory / 2;
+}
+
 struct sizing sizing_choose(const struct config *config, const struct host *host)
 {
     struct sizing sizing = {0};
-    int64_t memory = host->cgroup.memory;
+    int64_t memory = host->memory_limit;
 
     size_workers(&sizing, config, host);
     size_pipes(&sizing, host);
-    int64_t own = FIXED_MEMORY + sizing.workers * WORKER_MEMORY;
-    sizing.memory_budget = memory > 0 ? MAX(memory - own, memory / 4) : host->memory / 2;
+    int64_t budget = sizing_memory_budget(host, (struct own_memory){.workers = sizing.workers});
     int64_t reserved = count_reserved(&sizing, config, host);
     int64_t sessions = (host->descriptors - reserved) / 2;
     if (config->max_connections != CONFIG_AUTO)
         sessions = MIN(sessions, config->max_connections);
     else if (memory > 0)
-        sessions = MIN(sessions, sizing.memory_budget / SESSION_MEMORY);
+        sessions = MIN(sessions, budget / CREDIT_SMALLEST_SHARE);
     sizing.max_connections = MAX(sessions, 1);
     sizing.descriptors = MIN(reserved + 2 * sizing.max_connections, host->descriptors);
     int64_t preread = memory > 0 ? MIN(memory / 8, PREREAD_MEMORY) : PREREAD_MEMORY;
     sizing.preread_budget = (size_t)MAX(preread / sizing.workers, SMALLEST_PREREAD_BUDGET);
     if (memory > 0 && memory <= TIGHT_MEMORY)
-        sizing.receive_buffer = TIGHT_RECEIVE_BUFFER;
+        sizing.receive_buffer = 2 * CREDIT_SMALLEST_BUFFER;
     return sizing;
 }

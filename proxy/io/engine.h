@@ -15,6 +15,7 @@ struct io_engine {
     /* Must end with io_defer() once both slots are idle. */
     void (*stop)(struct io *io, struct io_socket *socket);
     /* Only for an engine that lends buffers. */
+    void (*flush)(struct io *io);
     void (*release)(struct io *io, struct io_buffer *buffer);
     int (*prepare_zero_copy)(struct io *io);
     struct io_buffer *(*take_zero_copy)(struct io *io, const struct io_socket *socket, bool insist);
@@ -24,6 +25,7 @@ struct io_engine {
 struct io {
     const struct io_engine *engine;
     bool has_zero_copy;
+    bool has_unsubmitted_send;
     struct counter buffers_lent;
     STAILQ_HEAD(, io_socket) deferred;
 };

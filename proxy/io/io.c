@@ -32,7 +32,15 @@ const char *io_engine_name(enum io_engine_kind kind)
 
 void io_wait(struct io *io, int timeout_ms)
 {
+    io->has_unsubmitted_send = false;
     io->engine->wait(io, STAILQ_EMPTY(&io->deferred) ? timeout_ms : 0);
+}
+
+void io_flush(struct io *io)
+{
+    if (io->has_unsubmitted_send)
+        io->engine->flush(io);
+    io->has_unsubmitted_send = false;
 }
 
 void io_wake_input(struct io_socket *socket)
@@ -103,6 +111,7 @@ void io_request(struct io *io, struct io_socket *socket, enum io_request request
 void io_send(struct io *io, struct io_socket *socket, struct io_buffer *buffer)
 {
     socket->sending = buffer;
+    io->has_unsubmitted_send = true;
     io_request(io, socket, IO_SEND);
 }
 

@@ -78,6 +78,8 @@ const char *io_engine_name(enum io_engine_kind kind);
 /* Submits the requests made so far, and waits that long at most for a completion. */
 void io_wait(struct io *io, int timeout_ms);
 void io_dispatch(struct io *io);
+/* Starts the sends asked for so far, which would otherwise wait for io_wait(). */
+void io_flush(struct io *io);
 
 /* Starts any request but IO_SEND. */
 void io_request(struct io *io, struct io_socket *socket, enum io_request request);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "io/socket.h"
+#include "io/socket_buffers.h"
 
 static bool set_flag(int fd, int level, int name, bool value)
 {
@@ -92,7 +93,9 @@ static int open_one(const struct listen_options *options, bool first)
 
     if (fd < 0)
         return fd;
-    int error = options->is_plain ? 0 : socket_configure(fd, family, options->receive_buffer);
+    int error = options->is_plain ? 0 : socket_configure(fd, family);
+    if (options->receive_buffer > 0 && family != AF_UNIX)
+        socket_set_first_window(fd, options->receive_buffer);
     if (!error)
         error =
             family == AF_UNIX ? listen_on_path(fd, options) : listen_on_port(fd, options, first);

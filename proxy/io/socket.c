@@ -1,7 +1,6 @@
 #include "io/socket.h"
 
 #include <errno.h>
-#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <string.h>
@@ -29,7 +28,7 @@ static int reset_on_close(int fd, bool reset)
     return setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)) < 0 ? -errno : 0;
 }
 
-int socket_configure(int fd, int family, int receive_buffer)
+int socket_configure(int fd, int family)
 {
     if (family == AF_UNIX)
         return 0;
@@ -37,8 +36,6 @@ int socket_configure(int fd, int family, int receive_buffer)
 
     if (!error)
         error = socket_set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, SOCKET_UNSENT_LIMIT);
-    if (!error && receive_buffer > 0)
-        error = socket_set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer);
     return error ? error : reset_on_close(fd, true);
 }
 
@@ -195,19 +192,9 @@ void socket_hold_ack(int fd, bool hold)
     socket_set_option(fd, IPPROTO_TCP, TCP_QUICKACK, !hold);
 }
 
-void socket_wake_from(int fd, int bytes)
-{
-    socket_set_option(fd, SOL_SOCKET, SO_RCVLOWAT, bytes);
-}
-
 void socket_queue_up_to(int fd, int bytes)
 {
     socket_set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, bytes);
-}
-
-void socket_receive_up_to(int fd, int bytes)
-{
-    socket_set_option(fd, SOL_SOCKET, SO_RCVBUF, bytes);
 }
 
 void socket_send_fin(int fd)
@@ -289,14 +276,4 @@ int socket_unread(int fd)
     int unread;
 
     return ioctl(fd, SIOCOUTQ, &unread) < 0 ? 0 : unread;
-}
-
-/* TCP counts its send queue under one name, and a Unix socket under another. */
-struct socket_memory socket_memory(int fd)
-{
-    uint32_t info[SK_MEMINFO_VARS] = {0};
-
-    getsockopt(fd, SOL_SOCKET, SO_MEMINFO, info, &(socklen_t){sizeof(info)});
-    return (struct socket_memory){info[SK_MEMINFO_RMEM_ALLOC],
-                                  MAX(info[SK_MEMINFO_WMEM_QUEUED], info[SK_MEMINFO_WMEM_ALLOC])};
 }

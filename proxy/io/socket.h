@@ -12,8 +12,8 @@
 
 /* Readies a socket for relaying; a listener passes this on to what it accepts. From here on,
  * closing it sends a reset unless socket_close() is told that the stream is whole, so not even a
- * crash makes a cut stream look complete. `receive_buffer` is 0 to let the kernel tune it. */
-int socket_configure(int fd, int family, int receive_buffer);
+ * crash makes a cut stream look complete. */
+int socket_configure(int fd, int family);
 int socket_set_option(int fd, int level, int name, int value);
 void socket_close(int fd, bool whole);
 /* Does what a close would, to a connection or a listener that another process may have too. */
@@ -46,12 +46,8 @@ bool socket_has_input(int fd);
 /* Before a TCP connect, lets the handshake's last ACK wait for the first bytes. Turn it off once
  * they are sent, or a server's second small write would wait for a delayed ACK. */
 void socket_hold_ack(int fd, bool hold);
-/* A TCP socket then turns readable only with that many bytes, a full window, or its end. */
-void socket_wake_from(int fd, int bytes);
 /* Changes how many unsent bytes a TCP socket takes. */
 void socket_queue_up_to(int fd, int bytes);
-/* Ends the kernel's tuning of its receive buffer. What is queued stays. */
-void socket_receive_up_to(int fd, int bytes);
 /* Makes reads return 0 once the bytes already received are gone, and wakes a waiting one. */
 void socket_end_input(int fd);
 /* The pending error, or 0. The kernel reports an error once, to whichever call comes first. */
@@ -76,11 +72,3 @@ struct socket_condition {
 struct socket_condition socket_inspect(int fd);
 /* For a Unix socket: a measure of what its peer has not read yet. */
 int socket_unread(int fd);
-
-/* Bytes of the kernel's memory. */
-struct socket_memory {
-    int64_t received;
-    int64_t to_send;
-};
-
-struct socket_memory socket_memory(int fd);

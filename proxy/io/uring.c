@@ -281,6 +281,11 @@ static void wait_for_completions(struct io *io, int timeout_ms)
     ring_submit_and_wait(&engine_of(io)->ring, timeout_ms);
 }
 
+static void submit(struct io *io)
+{
+    io_uring_submit(&engine_of(io)->ring.uring);
+}
+
 static void dispatch_completions(struct io *io)
 {
     struct uring_engine *engine = engine_of(io);
@@ -356,6 +361,7 @@ const struct io_engine io_uring_engine = {
     .dispatch = dispatch_completions,
     .start = start_request,
     .stop = stop_socket,
+    .flush = submit,
     .release = release_buffer,
     .prepare_zero_copy = prepare_zero_copy,
     .take_zero_copy = take_zero_copy,

@@ -11,6 +11,7 @@
 
 #include "io/listen.h"
 #include "io/socket.h"
+#include "io/socket_buffers.h"
 #include "worker/deal.h"
 
 #define RESUME_MS 20 /* nothing tells a worker that another one has freed a place */
@@ -22,6 +23,8 @@ struct acceptor {
     struct worker *worker;
     struct entrance entrance; /* its snapshot is held */
     struct bytes parked;      /* descriptors, oldest first */
+    int first_window;         /* as for socket_set_first_window() */
+    bool has_first_window;
     bool closing;
     int owed; /* while closing: connections that were queued by then, and still are */
     struct message arrival;
@@ -64,7 +67,6 @@ static void admit_parked(struct acceptor *acceptor)
 
 static void take_connection(struct acceptor *acceptor, int fd)
 {
-    budget_keep(acceptor->worker);
     counter_add(&acceptor->worker->counters.tally.sessions_total, 1);
     if (acceptor->parked.length == 0 && admit(acceptor, fd))
         return;
@@ -83,26 +85,49 @@ static void report_crowding(const struct acceptor *acceptor)
         acceptor->worker->shared->crowded_until = acceptor->worker->now + 2 * RESUME_MS;
 }
 
+/* Connections that wait in the queue keep the window that they were offered. */
+static void follow_memory(struct acceptor *acceptor)
+{
+    int window = credit_first_window(acceptor->worker->shared);
+
+    if (acceptor->entrance.family == AF_UNIX || acceptor->socket.fd < 0 ||
+        (acceptor->has_first_window && window == acceptor->first_window))
+        return;
+    socket_set_first_window(acceptor->socket.fd, window);
+    acceptor->first_window = window;
+    acceptor->has_first_window = true;
+}
+
+static bool has_memory_for(const struct acceptor *acceptor, int64_t connections)
+{
+    return credit_admits(connections, acceptor->entrance.family == AF_UNIX
+                                          ? CREDIT_SMALLEST_BUFFER
+                                          : acceptor->first_window);
+}
+
 static enum io_request choose_request(const struct acceptor *acceptor)
 {
-    static struct log_limit full_log;
+    static struct log_limit full_log, memory_log;
     const struct worker *worker = acceptor->worker;
     int64_t places = free_places(worker);
 
     if (worker->is_frozen)
         return IO_IDLE;
-    bool is_full = places <= 0 || !budget_admits(worker, 1);
+    bool is_full = places <= 0 || !has_memory_for(acceptor, 1);
     if (is_full)
         report_crowding(acceptor);
     if (places <= 0 && log_limit_allows(&full_log))
         log_warn("max_connections (%ld) reached: new connections wait until a session ends; to "
                  "serve more, raise it or the descriptor limit (ulimit -n) behind its default",
                  (long)worker->shared->max_connections);
+    if (is_full && places > 0 && log_limit_allows(&memory_log))
+        log_warn("memory is short: open sessions go on and new connections wait; to serve more, "
+                 "raise the memory limit");
     if (is_full || acceptor->parked.length > 0 || worker->now < worker->short_until)
         return IO_IDLE;
     /* A whole backlog taken at once must leave the descriptors to dial with, and fit in memory. */
-    return places > LISTEN_BACKLOG && budget_admits(worker, LISTEN_BACKLOG) ? IO_ACCEPT_MANY
-                                                                            : IO_ACCEPT_ONE;
+    return places > LISTEN_BACKLOG && has_memory_for(acceptor, LISTEN_BACKLOG) ? IO_ACCEPT_MANY
+                                                                               : IO_ACCEPT_ONE;
 }
 
 static bool is_passing(int error)
@@ -115,7 +140,7 @@ static bool is_passing(int error)
 static bool empty_queue(struct acceptor *acceptor)
 {
     for (; acceptor->owed > -LISTEN_BACKLOG && acceptor->parked.length == 0 &&
-           budget_admits(acceptor->worker, 1);
+           has_memory_for(acceptor, 1);
          acceptor->owed--) {
         int result = listen_accept(acceptor->socket.fd);
 
@@ -167,6 +192,7 @@ static void advance(struct acceptor *acceptor)
         wind_up(acceptor);
         return;
     }
+    follow_memory(acceptor);
     enum io_request request = choose_request(acceptor);
     if (socket->input == IO_ACCEPT_MANY && request != IO_ACCEPT_MANY)
         io_stop(worker->io, socket);
@@ -335,6 +361,15 @@ void acceptors_resume(struct timer *timer)
         next = TAILQ_NEXT(acceptor, link);
         advance(acceptor);
     }
+}
+
+void acceptors_follow_memory(struct worker *worker)
+{
+    int window = credit_first_window(worker->shared);
+
+    if (window != worker->first_window)
+        timers_hasten(&worker->timers, &worker->resume_accepting, worker->now);
+    worker->first_window = window;
 }
 
 void acceptors_back_off(struct worker *worker, const char *action, int error)

@@ -12,6 +12,8 @@ void acceptors_abandon(struct worker *worker);
 void acceptors_close(struct worker *worker);
 /* The callback of the worker's `resume_accepting` timer. */
 void acceptors_resume(struct timer *timer);
+/* Brings the idle ones in line too, if the first window for new connections has changed. */
+void acceptors_follow_memory(struct worker *worker);
 
 /* Frees what it can and stops accepting for a moment, after `action` ran out of something. */
 void acceptors_back_off(struct worker *worker, const char *action, int error);

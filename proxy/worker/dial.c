@@ -15,6 +15,10 @@
 #include "worker/relay.h"
 
 #define WAIT_STEP_MS 25
+/* A connect that finds no free port has searched them all, which takes milliseconds. A worker
+ * spends no more than this fraction of its time on that. */
+#define PORT_SEARCH_FRACTION 40
+#define LONGEST_PORT_PAUSE_MS 500
 
 /* Before going back to a backend that has failed. The default retries thus outlast a restart of
  * three seconds. */
@@ -44,18 +48,6 @@ static void wait_or_end(struct session *session, enum close_reason reason)
         attempt_after(session, WAIT_STEP_MS);
     else
         session_end(session, reason);
-}
-
-static void handle_shortage(struct session *session, int error)
-{
-    if (error != -EADDRNOTAVAIL)
-        acceptors_back_off(session->worker, "open a socket to a backend", error);
-    else if (log_limit_allows(&session->intake->dial.pool->roster->failure_log))
-        log_warn("cannot connect to backend %s of pool %s: no local port is free, or this host "
-                 "lacks its source address",
-                 session->claims.backend->name, session->intake->dial.pool->name);
-    session_drop_backend(session);
-    wait_or_end(session, CLOSE_OUT_OF_RESOURCES);
 }
 
 static void on_complaint(struct message *message, void *receiver)
@@ -102,6 +94,41 @@ static void move_on(struct session *session)
         attempt_after(session, 0);
 }
 
+/* Ports are counted for each destination, so another backend may well have some. */
+static void pass_over_for_ports(struct session *session)
+{
+    session->intake->dial.lacks_ports = true;
+    move_on(session);
+}
+
+static void note_port_search(struct session *session)
+{
+    struct worker *worker = session->worker;
+    int64_t took_ns = clock_nanoseconds() - session->intake->dial.began_ns;
+
+    worker->next_port_search = MAX(worker->next_port_search, worker->now) +
+                               MIN(took_ns * PORT_SEARCH_FRACTION / 1000000, LONGEST_PORT_PAUSE_MS);
+    session->claims.backend->lacks_ports = true;
+}
+
+static void handle_shortage(struct session *session, int error)
+{
+    const struct pool *pool = session->intake->dial.pool;
+
+    if (error != -EADDRNOTAVAIL) {
+        acceptors_back_off(session->worker, "open a socket to a backend", error);
+        session_drop_backend(session);
+        wait_or_end(session, CLOSE_OUT_OF_RESOURCES);
+        return;
+    }
+    note_port_search(session);
+    if (log_limit_allows(&pool->roster->failure_log))
+        log_warn("cannot connect to backend %s of pool %s: no local port is free, or this host "
+                 "lacks its source address",
+                 session->claims.backend->name, pool->name);
+    pass_over_for_ports(session);
+}
+
 /* Until the check notices a crash, trying again is this session's way of waiting in the queue. */
 static bool awaits_failover(const struct session *session)
 {
@@ -128,11 +155,18 @@ static void handle_failure(struct session *session, int error)
     move_on(session);
 }
 
-/* With no failure among them, they were all passed over for their family. */
+/* With no failure among them, they were all passed over, for ports or for their family. */
 static void handle_all_tried(struct session *session)
 {
     struct dial *dial = &session->intake->dial;
+    bool lacks_ports = dial->lacks_ports;
 
+    dial->lacks_ports = false;
+    if (!dial->has_failed && lacks_ports) {
+        bytes_clear(&dial->request.tried);
+        wait_or_end(session, CLOSE_OUT_OF_RESOURCES);
+        return;
+    }
     if (!dial->has_failed) {
         if (log_limit_allows(&dial->routed->roster->failure_log))
             log_warn("pool %s has no backend left of the family of its source address",
@@ -164,8 +198,8 @@ static int start_connect(struct session *session, const struct peer *source)
         return fd;
     session->legs[BACKEND].socket = (struct io_socket){.handlers = &handlers, .fd = fd};
     session->legs[BACKEND].state.is_unix = address->any.sa_family == AF_UNIX;
-    int error =
-        socket_configure(fd, address->any.sa_family, session->worker->shared->receive_buffer);
+    credit_prepare_dial(session);
+    int error = socket_configure(fd, address->any.sa_family);
     if (!error && source)
         error = socket_bind_source(fd, source, session->intake->dial.pool->from_client);
     session->intake->dial.holds_ack =
@@ -202,8 +236,15 @@ static void connect_to(struct session *session, const struct pick *pick)
         move_on(session);
         return;
     }
+    struct backend *backend = session->claims.backend;
+    if (backend->lacks_ports && session->worker->now < session->worker->next_port_search) {
+        pass_over_for_ports(session);
+        return;
+    }
     dial->began_ns = clock_nanoseconds();
     int error = start_connect(session, source);
+    if (!error && backend->lacks_ports)
+        backend->lacks_ports = false;
     if (socket_error_is_shortage(error)) {
         handle_shortage(session, error);
     } else if (error == -EAGAIN) { /* a Unix socket's queue is full, where TCP would keep trying */
@@ -303,6 +344,7 @@ static void on_connect_over(struct io_socket *socket, bool may_have_failed)
         session->claims.backend->failures_in_a_row = 0;
     if (!announce_client(session))
         return;
+    credit_finish_dial(session);
     bool holds_ack = session->intake->dial.holds_ack;
     intake_finish(session);
     session->state.last_progress = session->worker->now;

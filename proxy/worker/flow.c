@@ -20,8 +20,8 @@
 #define BULK_CREDIT 4
 
 #define SMALLEST_QUOTA (64 * KIB)
-#define LARGEST_QUOTA MIB
-#define POLITE_QUOTA (128 * KIB) /* while small messages may be waiting behind it */
+#define LARGEST_QUOTA SCHEDULER_TURN_BYTES
+#define STREAM_READ SMALLEST_QUOTA
 
 static struct leg *leg_of(struct io_socket *socket)
 {
@@ -40,11 +40,9 @@ bool flow_is_empty(const struct leg *source)
 
 static size_t quota(const struct leg *source)
 {
-    const struct worker *worker = source->session->worker;
-    size_t most =
-        pace_has_small_messages(&worker->pace, worker->now) ? POLITE_QUOTA : LARGEST_QUOTA;
+    size_t quota = MAX(source->flow.quota, SMALLEST_QUOTA);
 
-    return CLAMP(source->flow.quota, SMALLEST_QUOTA, most);
+    return source->session->credit ? MIN(quota, credit_for_read(source)) : quota;
 }
 
 static bool is_bulk(const struct leg *source)
@@ -91,7 +89,7 @@ static bool note_read(struct leg *source, size_t length, enum relay_path path)
     struct session *session = source->session;
     struct flow *flow = &source->flow;
 
-    pace_note_read(source, length, length < SMALL_READ && flow->bulk_credit == 0);
+    flow->is_stream = length >= STREAM_READ;
     if (length >= BULK_READ)
         flow->bulk_credit = BULK_CREDIT;
     else if (length < SMALL_READ && flow->bulk_credit > 0)
@@ -99,12 +97,12 @@ static bool note_read(struct leg *source, size_t length, enum relay_path path)
 
     if (leg_other(source)->state.broken)
         return false;
-    if (length >= quota(source))
-        flow->quota = (uint32_t)MIN(2 * quota(source), LARGEST_QUOTA);
+    if (length >= MAX(flow->quota, SMALLEST_QUOTA))
+        flow->quota = (uint32_t)MIN(2 * length, LARGEST_QUOTA);
 
     session->state.last_progress = session->worker->now;
-    budget_note_read(source, length);
-    gather_note_read(source, length);
+    if (session->credit)
+        credit_note_read(source, length);
     accounts_add_bytes(source, length, path);
     return true;
 }
@@ -126,7 +124,6 @@ static size_t note_write(struct leg *source, size_t offered, ssize_t result)
         return 0;
     source->flow.backed_up = true;
     source->flow.quota = (uint32_t)taken;
-    budget_charge(session, FIRST_WINDOW);
     return offered - taken;
 }
 
@@ -171,8 +168,25 @@ static void await_room(struct leg *source)
 {
     struct worker *worker = source->session->worker;
 
+    if (source->flow.held.length > 0)
+        credit_open(source->session);
+    if (source->session->credit)
+        credit_note_wait(source);
     io_request(worker->io, &leg_other(source)->socket, IO_WRITABLE);
     timers_hasten(&worker->timers, &source->session->timer, worker->now + STALL_MS);
+}
+
+static void await_bytes(struct leg *source)
+{
+    struct session *session = source->session;
+
+    if (session->credit && !credit_allows_read(source)) {
+        source->flow.backed_up = true;
+        source->flow.bulk_credit = BULK_CREDIT; /* a receive would take more than its quota */
+        await_room(source);
+        return;
+    }
+    io_request(session->worker->io, &source->socket, is_bulk(source) ? IO_READABLE : IO_RECEIVE);
 }
 
 void flow_advance(struct leg *source)
@@ -190,9 +204,8 @@ void flow_advance(struct leg *source)
         await_room(source);
     else if (source->state.stream != STREAM_OPEN)
         relay_settle(session);
-    else if (source->socket.input == IO_IDLE)
-        io_request(session->worker->io, &source->socket,
-                   is_bulk(source) ? IO_READABLE : IO_RECEIVE);
+    else if (source->socket.input == IO_IDLE && !scheduler_has(&source->flow))
+        await_bytes(source);
 }
 
 static bool can_send_now(const struct leg *source)
@@ -292,12 +305,25 @@ void flow_read(struct leg *source)
     flow_advance(source);
 }
 
+size_t flow_take_turn(struct flow *flow)
+{
+    struct leg *source = CONTAINER_OF(flow, struct leg, flow);
+    int64_t before = source->state.bytes_read;
+
+    flow_read(source);
+    /* Bytes with nowhere to go are not counted, yet take as long to read. */
+    return leg_other(source)->state.broken ? quota(source)
+                                           : (size_t)(source->state.bytes_read - before);
+}
+
 static void on_readable(struct io_socket *socket)
 {
     struct leg *source = leg_of(socket);
 
-    budget_keep(source->session->worker);
-    flow_read(source);
+    if (source->flow.bulk_credit == 0 || source->session->phase != PHASE_RELAYING)
+        flow_read(source);
+    else if (!scheduler_has(&source->flow))
+        scheduler_add(&source->session->worker->scheduler, &source->flow);
 }
 
 static void on_received(struct io_socket *socket, int result, struct io_buffer *buffer)
@@ -309,7 +335,6 @@ static void on_received(struct io_socket *socket, int result, struct io_buffer *
         relay_end_stream(source, result);
         return;
     }
-    budget_keep(source->session->worker);
     bool wanted = note_read(source, buffer->length, PATH_COPY);
     bool can_send = wanted && can_send_now(source);
     if (can_send && (!socket->has_more || socket->input != IO_IDLE)) {

@@ -58,6 +58,8 @@ void handover_complete(struct session *session)
         portable->fds[side] = session->legs[side].socket.fd;
         portable->unsent[side] = session->legs[side].flow.held;
         portable->legs[side] = session->legs[side].state;
+        if (portable->fds[side] >= 0)
+            portable->buffers[side] = credit_history(&session->legs[side]);
     }
     portable->state = session->state;
     portable->claims = session->claims;
@@ -110,11 +112,16 @@ void session_adopt(struct message *message, void *receiver)
     session->claims = portable->claims;
     session->server_name = portable->server_name;
     counter_add(&worker->counters.adopted, transfer->origin != worker);
-    if (portable->fds[BACKEND] < 0)
+    if (!credit_enter(session, portable->buffers)) {
+        bytes_clear(&portable->intake.tlvs);
+        snapshot_release(portable->intake.snapshot);
+        session_end(session, CLOSE_OUT_OF_RESOURCES);
+    } else if (portable->fds[BACKEND] < 0) {
         intake_resume(session, &portable->intake);
-    else if (session_is_cut(session)) /* on its way here, it missed the sweep */
+    } else if (session_is_cut(session)) { /* on its way here, it missed the sweep */
         session_end(session, session->claims.backend->cut_reason);
-    else
+    } else {
         relay_start(session, false);
+    }
     free(transfer);
 }

@@ -21,6 +21,7 @@ struct portable_session {
     int fds[2]; /* the backend's is -1 unless it relays */
     struct bytes unsent[2];
     struct leg_state legs[2];
+    struct buffer_history buffers[2];
     struct session_state state;
     struct claims claims;
     char *server_name;

@@ -20,6 +20,7 @@ struct dial {
     int retries_left;
     int pauses;
     bool has_failed;    /* since the last pause */
+    bool lacks_ports;   /* it has passed over a backend for that, since the last pause */
     bool holds_ack;     /* this attempt has bytes to send with its handshake */
     int error;          /* of the attempt being abandoned */
     int64_t give_up_at; /* for waiting on a resource of this host */

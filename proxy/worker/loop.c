@@ -3,11 +3,12 @@
 #include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "worker/acceptor.h"
 #include "worker/accounts.h"
+#include "worker/flow.h"
 #include "worker/preread.h"
+#include "worker/timeouts.h"
 
 #define PIPE_KEPT_MS 1000
 #define SMALLEST_BURST 1000 /* sessions */
@@ -52,6 +53,21 @@ static void trim_after_burst(struct worker *worker)
     malloc_trim(0);
 }
 
+/* Sessions from before a limit was set have no credit yet. */
+static void follow_memory_limit(struct worker *worker)
+{
+    bool was_limited = worker->has_memory_limit;
+    struct session *session;
+
+    worker->has_memory_limit = worker->shared->has_memory_limit;
+    if (was_limited || !worker->has_memory_limit)
+        return;
+    TAILQ_FOREACH (session, &worker->sessions, link) {
+        credit_open(session);
+        timeouts_review(session);
+    }
+}
+
 static void on_tick(struct timer *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, tick);
@@ -60,6 +76,8 @@ static void on_tick(struct timer *timer)
     report_lag(worker);
     pipes_trim(&worker->pipes, worker->now - PIPE_KEPT_MS);
     trim_after_burst(worker);
+    follow_memory_limit(worker);
+    acceptors_follow_memory(worker);
     timers_set(&worker->timers, timer,
                worker->now + (worker->shared->steering ? STEERING_REPORT_MS : QUIET_TICK_MS));
 }
@@ -76,18 +94,20 @@ static const struct io_handlers mailbox_handlers = {.readable = on_mail};
 
 void loop_turn(struct worker *worker)
 {
-    io_wait(worker->io, (int)MAX(timers_next(&worker->timers) - worker->now, 0));
+    int64_t until_timer = MAX(timers_next(&worker->timers) - worker->now, 0);
+
+    io_wait(worker->io, scheduler_is_empty(&worker->scheduler) ? (int)until_timer : 0);
     int64_t woke = clock_nanoseconds();
     worker->now = woke / 1000000;
     io_dispatch(worker->io);
+    if (!scheduler_is_empty(&worker->scheduler)) {
+        io_flush(worker->io); /* small messages leave before the bulk is moved */
+        scheduler_run(&worker->scheduler, flow_take_turn);
+    }
     timers_run(&worker->timers, worker->now);
     if (worker->load_changed)
         report_load(worker);
-    int64_t turn_ns = clock_nanoseconds() - woke;
-    note_lag(worker, turn_ns / 1000);
-    struct timespec rest = {.tv_nsec = pace_rest_ns(&worker->pace, worker->now, turn_ns)};
-    if (rest.tv_nsec > 0)
-        nanosleep(&rest, NULL);
+    note_lag(worker, (clock_nanoseconds() - woke) / 1000);
 }
 
 static int set_up(struct worker *worker, const char **step)
@@ -136,7 +156,7 @@ int loop_open(struct worker **worker, struct worker_shared *shared, unsigned ind
     TAILQ_INIT(&opened->sessions);
     TAILQ_INIT(&opened->acceptors);
     TAILQ_INIT(&opened->prereading);
-    TAILQ_INIT(&opened->budget.charged);
+    scheduler_init(&opened->scheduler);
     return set_up(opened, failed_step);
 }
 

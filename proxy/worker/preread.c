@@ -41,7 +41,7 @@ void preread_leave(struct session *session)
 
 static bool is_full(const struct worker *worker)
 {
-    return worker->shared->sessions >= worker->shared->max_connections;
+    return worker->shared->sessions >= worker->shared->max_connections || !credit_admits(1, 0);
 }
 
 /* Silence in the accept queue counts, or a long queue of them would take minutes to clear. A Unix
@@ -76,6 +76,7 @@ static void charge(struct session *session, size_t length)
 
     session->intake->preread.charged += length;
     worker->preread_bytes += length;
+    credit_count_held(session);
     while (worker->preread_bytes > worker->shared->preread_budget)
         session_end(TAILQ_FIRST(&worker->prereading)->session, CLOSE_PREREAD_EVICTED);
 }

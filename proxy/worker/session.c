@@ -27,7 +27,6 @@ struct session *session_create(struct worker *worker)
     TAILQ_INSERT_TAIL(&worker->sessions, session, link);
     counter_add(&worker->counters.sessions, 1);
     worker->load_changed = true;
-    budget_charge(session, FIRST_WINDOW);
     return session;
 }
 
@@ -47,6 +46,7 @@ void session_free(struct session *session)
 
     if (session->phase != PHASE_CLOSING)
         unlist(session);
+    credit_leave(session);
     counter_add(&worker->counters.sessions, -1);
     worker->load_changed = true;
     free(session->server_name);
@@ -111,7 +111,10 @@ void session_open(struct worker *worker, const struct entrance *entrance, int fd
     session->state.id[1] = (uint64_t)worker->index << SERIAL_BITS | worker->sessions_opened++;
     session->legs[CLIENT].socket.fd = fd;
     session->legs[CLIENT].state.is_unix = entrance->family == AF_UNIX;
-    intake_start(session, entrance);
+    if (credit_enter(session, (struct buffer_history[2]){0}))
+        intake_start(session, entrance);
+    else
+        session_end(session, CLOSE_OUT_OF_RESOURCES);
 }
 
 const struct peer *session_client(struct session *session)
@@ -128,9 +131,8 @@ void session_stop(struct session *session, enum phase phase)
 
     session->phase = phase;
     timers_cancel(&worker->timers, &session->timer);
-    budget_leave(session);
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
-        gather_leave(leg);
+        scheduler_remove(&worker->scheduler, &leg->flow);
         leg->socket.handlers = &flow_handlers;
         if (leg->socket.fd >= 0)
             io_stop(worker->io, &leg->socket);

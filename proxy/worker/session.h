@@ -4,6 +4,7 @@
  *   intake.c    admits and routes it, with preread.c and announce.c
  *   dial.c      picks a backend and connects, waiting in queueing.c if it must
  *   flow.c      moves the bytes of one direction
+ *   credit.c    bounds what it may queue
  *   relay.c     passes on FINs and resets, and decides when it is over
  *   timeouts.c  watches a relaying session
  *   accounts.c  counts and logs it
@@ -40,9 +41,12 @@ struct leg_state {
 struct flow {
     struct pipe *pipe; /* only while it has bytes in it */
     struct bytes held;
-    uint32_t quota;      /* the most that the next read takes */
-    uint8_t bulk_credit; /* small reads left before it is no longer bulk */
-    bool backed_up;      /* the other socket must be writable before anything else happens */
+    TAILQ_ENTRY(flow) ready_link; /* in the scheduler */
+    uint32_t quota;               /* the most that the next read takes */
+    uint8_t run_queue;            /* enum run_queue, while it is in one */
+    bool is_stream;               /* its last read was a large one */
+    uint8_t bulk_credit;          /* small reads left before it is no longer bulk */
+    bool backed_up; /* the other socket must be writable before anything else happens */
 };
 
 /* One socket, and what is read from it. */
@@ -93,8 +97,8 @@ struct session {
     struct session_state state;
     struct leg legs[2];
     struct claims claims;
-    struct charge charge;
-    char *server_name; /* from its ClientHello, or NULL */
+    struct credit *credit; /* or NULL */
+    char *server_name;     /* from its ClientHello, or NULL */
     struct timer timer;
     struct intake *intake;     /* until it relays */
     int64_t flushing_since;    /* 0 until only the kernel's send queues are left to wait for */

@@ -8,9 +8,8 @@
 #include "base/mailbox.h"
 #include "base/timers.h"
 #include "io/pipes.h"
-#include "worker/budget.h"
-#include "worker/gather.h"
-#include "worker/pace.h"
+#include "worker/credit.h"
+#include "worker/scheduler.h"
 #include "worker/worker.h"
 
 #define SCRATCH_SIZE (256 * KIB)
@@ -39,9 +38,7 @@ struct worker {
     int64_t now;   /* as of this turn of the loop */
     char *scratch; /* SCRATCH_SIZE bytes, for use within one call */
     struct pipe_pool pipes;
-    struct budget budget;
-    struct gathering gathering;
-    struct pace pace;
+    struct scheduler scheduler;
     struct timers timers;
     struct snapshot *snapshot;
     TAILQ_HEAD(, session) sessions; /* oldest first; none that is closing */
@@ -50,6 +47,8 @@ struct worker {
     struct timer resume_accepting; /* set while any acceptor is paused */
     int64_t short_until;           /* no accepting before then: something ran out */
     bool is_frozen;                /* for a takeover */
+    int first_window;              /* that all its acceptors were last given */
+    int64_t next_port_search;      /* for a backend to which the local ports ran out */
     size_t deal_turn;
     uint64_t sessions_opened;
 
@@ -66,6 +65,7 @@ struct worker {
     int64_t lag_period;
     struct timer tick;
     bool load_changed;
+    bool has_memory_limit; /* that its sessions go by */
     int64_t most_sessions; /* since memory was last given back */
     struct drain drain;
     struct message sweep;

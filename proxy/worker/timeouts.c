@@ -62,6 +62,7 @@ static void schedule(struct session *session)
         return;
     next = MIN(next, accounts_report_due(session));
     next = MIN(next, age_deadline(session));
+    next = MIN(next, credit_review_due(session));
     for (const struct leg *leg = session->legs; leg < session->legs + 2; leg++)
         if (leg->flow.backed_up)
             next = MIN(next, worker->now + (leg->flow.pipe ? STALL_MS : STALLED_POLL_MS));
@@ -134,6 +135,7 @@ static void tend_stalled(struct leg *leg)
 {
     if (leg->flow.pipe && leg->session->worker->now >= leg->flow.pipe->last_used + STALL_MS)
         flow_spill(leg);
+    credit_open(leg->session);
     if (socket_inspect(leg->socket.fd).closed)
         relay_check_error(leg);
 }
@@ -148,6 +150,8 @@ static void on_timer(struct timer *timer)
             tend_stalled(leg);
     if (now >= accounts_report_due(session))
         accounts_report_bytes(session);
+    if (now >= credit_review_due(session))
+        credit_review(session);
     if (now >= session->state.inspect_at)
         inspect(session);
     if (now >= age_deadline(session))

@@ -18,10 +18,9 @@ struct worker_shared {
     _Atomic int64_t max_connections;
     int64_t pipes_per_worker;
     int pipe_size;
-    int receive_buffer;    /* as for socket_configure() */
-    int64_t memory_budget; /* bytes, for all sessions */
-    size_t preread_budget; /* bytes, for each worker */
-    uint64_t process_id;   /* random; the first half of every session id */
+    _Atomic bool has_memory_limit; /* from a cgroup; the ledger has the budget */
+    _Atomic size_t preread_budget; /* bytes, for each worker */
+    uint64_t process_id;           /* random; the first half of every session id */
     struct mailbox *control;
     /* Runs on the control thread, after a backend's connects have failed `eject_after` times. */
     void (*on_failing)(struct backend *backend);
@@ -31,6 +30,7 @@ struct worker_shared {
     _Alignas(CACHE_LINE) _Atomic int64_t sessions;
     _Atomic int64_t crowded_until; /* a connection has just been seen waiting for a place */
     _Atomic int64_t queued_bytes;  /* as last measured */
+    _Atomic int64_t extra_credit;  /* bytes that sessions have beyond the smallest share */
 };
 
 struct worker_status {

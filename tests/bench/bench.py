@@ -11,11 +11,12 @@ import memory
 import network
 import other_tools
 import peers
+import pressure
 import routes
 import watching
 
 PARTS = {module.__name__: module for module in [
-    peers, other_tools, memory, routes, backends, watching, changes]}
+    peers, other_tools, pressure, memory, routes, backends, watching, changes]}
 
 
 def main():

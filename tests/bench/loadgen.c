@@ -13,20 +13,24 @@
  *             comes from any of 65,536 addresses
  *   download  the backend sends without end, SIZE bytes a call
  *   upload    the client does
+ *   flood     a download that is neither copied nor checked, so that the proxy is the bottleneck
  */
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
 #include <math.h>
 #include <netinet/tcp.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -43,7 +47,7 @@
 #define LONGEST_WAIT_S 0.01
 #define PROXY_HEADER "PROXY TCP4 192.0.2.1 192.0.2.2 40000 443\r\n"
 
-enum mode { EXCHANGE, CONNECT, PROXIED, NAMED, DOWNLOAD, UPLOAD, MODE_COUNT };
+enum mode { EXCHANGE, CONNECT, PROXIED, NAMED, DOWNLOAD, UPLOAD, FLOOD, MODE_COUNT };
 
 struct peer {
     bool open;
@@ -57,8 +61,8 @@ struct peer {
     int64_t to_send;
 };
 
-static const char *const mode_names[MODE_COUNT] = {"exchange", "connect",  "proxied",
-                                                   "named",    "download", "upload"};
+static const char *const mode_names[MODE_COUNT] = {"exchange", "connect", "proxied", "named",
+                                                   "download", "upload",  "flood"};
 static struct peer peers[MAX_FDS];
 static char pattern[PERIOD + CHUNK];
 static enum mode mode;
@@ -73,6 +77,7 @@ static int highest_fd;
 static struct sockaddr_in proxy;
 static int poller;
 static int listener;
+static int zeroes; /* a file, for floods */
 
 static bool is_one_shot(void)
 {
@@ -101,6 +106,12 @@ static void drop_cut_stream(int fd)
     close_peer(fd);
 }
 
+static ssize_t send_piece(int fd, size_t length)
+{
+    return mode == FLOOD ? sendfile(fd, zeroes, &(off_t){0}, (size_t)size)
+                         : send(fd, pattern + peers[fd].sent % PERIOD, length, MSG_NOSIGNAL);
+}
+
 static void send_some(int fd)
 {
     struct peer *peer = &peers[fd];
@@ -109,8 +120,7 @@ static void send_some(int fd)
     if (peer->awaits_header)
         peer->awaits_header =
             send(fd, PROXY_HEADER, strlen(PROXY_HEADER), MSG_NOSIGNAL | MSG_MORE) < 0;
-    ssize_t sent =
-        peer->awaits_header ? 0 : send(fd, pattern + peer->sent % PERIOD, length, MSG_NOSIGNAL);
+    ssize_t sent = peer->awaits_header ? 0 : send_piece(fd, length);
     if (sent < 0 && errno != EAGAIN) {
         drop_cut_stream(fd);
         return;
@@ -150,7 +160,8 @@ static void receive_some(int fd)
 {
     static char buffer[CHUNK];
     struct peer *peer = &peers[fd];
-    ssize_t got = recv(fd, buffer, sizeof(buffer), 0);
+    ssize_t got =
+        mode == FLOOD ? recv(fd, NULL, INT32_MAX, MSG_TRUNC) : recv(fd, buffer, sizeof(buffer), 0);
 
     if (got < 0 && errno == EAGAIN)
         return;
@@ -166,10 +177,10 @@ static void receive_some(int fd)
         answer_hello(fd, buffer, (size_t)got);
         return;
     }
-    if (memcmp(buffer, pattern + peer->received % PERIOD, (size_t)got) != 0)
+    if (mode != FLOOD && memcmp(buffer, pattern + peer->received % PERIOD, (size_t)got) != 0)
         errx(1, "wrong bytes after %ld good ones", (long)peer->received);
     peer->received += got;
-    if (mode == DOWNLOAD || mode == UPLOAD) {
+    if (mode == DOWNLOAD || mode == UPLOAD || mode == FLOOD) {
         meter_add_bytes(got);
     } else if (peer->received % size == 0) {
         if (peer->is_client)
@@ -191,7 +202,7 @@ static void add_peer(int fd, bool is_client)
     if (fd >= MAX_FDS - 1)
         errx(1, "too many sessions");
     highest_fd = MAX(highest_fd, fd);
-    if (mode == (is_client ? UPLOAD : DOWNLOAD))
+    if (is_client ? mode == UPLOAD : mode == DOWNLOAD || mode == FLOOD)
         peer.to_send = ENDLESS;
     else if (is_client && (mode == EXCHANGE || mode == CONNECT || mode == PROXIED))
         peer.to_send = size;
@@ -293,6 +304,9 @@ static void set_up(const char *device, struct sockaddr_in backend)
         state = index % PERIOD == 0 ? 1 : state * 1664525 + 1013904223;
         pattern[index] = (char)(state >> 24);
     }
+    zeroes = memfd_create("zeroes", 0);
+    if (mode == FLOOD && (signal(SIGPIPE, SIG_IGN) == SIG_ERR || ftruncate(zeroes, size) < 0))
+        err(1, "a file of zeroes");
     poller = epoll_create1(0);
     listener = open_socket();
     prctl(PR_SET_TIMERSLACK, 1);

@@ -1,6 +1,7 @@
 """What lies between the load and the proxy."""
 import collections
 import contextlib
+import ctypes
 import os
 import subprocess
 import sys
@@ -16,6 +17,20 @@ def isolate():
     if ISOLATED not in os.environ:
         os.environ[ISOLATED] = "1"
         os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv])
+
+
+@contextlib.contextmanager
+def own_namespace():
+    """Moves this thread, and so what it starts, into a new network namespace. It needs root."""
+    libc, new_network = ctypes.CDLL(None, use_errno=True), 0x40000000
+    with open("/proc/thread-self/ns/net") as original:
+        if libc.unshare(new_network) != 0:
+            raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+        try:
+            subprocess.check_call(["ip", "link", "set", "lo", "up"])
+            yield
+        finally:
+            libc.setns(original.fileno(), new_network)
 
 
 @contextlib.contextmanager

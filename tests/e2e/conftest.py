@@ -2,15 +2,15 @@ import contextlib
 import functools
 import os
 import pathlib
-import re
 import resource
 import subprocess
 import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "scarcity")
 import harness  # noqa: E402
+from scarcity import Cgroup, distance  # noqa: E402
 
 BUILDS = ["plain", "sanitized"]
 ENGINES = ["io_uring", "epoll"]
@@ -96,20 +96,22 @@ def rings():
 def cgroup():
     """Gives a command prefix that runs in a new cgroup, with that limit on "cpu" or "memory"."""
     def make(controller, limit):
-        v1 = pathlib.Path("/sys/fs/cgroup", controller)
-        own = re.search(rf"[:,]{controller}[:,][^/]*/(.*)", open("/proc/self/cgroup").read())
-        group = (v1 / own[1] if own else v1.parent) / f"millrace-test-{os.getpid()}"
         try:
-            group.mkdir()
+            return made.enter_context(contextlib.closing(Cgroup(controller, limit, "test")))
         except OSError:
             pytest.skip("needs a writable cgroup hierarchy")
-        made.callback(group.rmdir)
-        v1_name = {"cpu": "cfs_quota_us", "memory": "limit_in_bytes"}[controller]
-        (group / f"{controller}.{v1_name if own else 'max'}").write_text(str(limit))
-        return ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "sh"]
     harness.require_root()
     with contextlib.ExitStack() as made:
         yield make
+
+
+@pytest.fixture
+def far(private_network, request):
+    """Gives a function that lays a path with that round trip. Name it before `lab`, so that the
+    path outlasts the sessions."""
+    program = pathlib.Path(request.config.getoption("--build"), "delay")
+    with contextlib.ExitStack() as laid:
+        yield lambda milliseconds: laid.enter_context(distance(program, milliseconds))
 
 
 @pytest.fixture

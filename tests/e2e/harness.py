@@ -230,6 +230,27 @@ def frozen(thread):
         libc.ptrace(detach, thread, None, None)
 
 
+@contextlib.contextmanager
+def inner_end(proxy, outer_end):
+    """A copy of the socket that the proxy has opposite that one."""
+    pidfd_getfd, process = 438, os.pidfd_open(proxy.process.pid)
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, process)
+        for number in os.listdir(f"/proc/{proxy.process.pid}/fd"):
+            copy = libc.syscall(pidfd_getfd, process, int(number), 0)
+            if copy < 0:
+                continue
+            stack.callback(os.close, copy)
+            with contextlib.suppress(OSError):
+                inner = socket.socket(fileno=copy)
+                stack.callback(inner.detach)
+                if inner.getpeername() == outer_end.getsockname():
+                    break
+        else:
+            raise AssertionError("the proxy has no such socket")
+        yield inner
+
+
 class Backend:
     def __init__(self, host="127.0.0.1", port=None, backlog=4096, path=None):
         if path:

@@ -2,24 +2,20 @@
 import contextlib
 import errno
 import os
-import pathlib
 import resource
 import select
 import signal
-import socket
 import sys
 
 import pytest
 
-from harness import (IS_EMULATED, PATIENCE, denying, eventually, free_port, frozen, in_background,
-                     output_of, payload, read_exactly, read_to_end, reset, round_trip,
+from harness import (PATIENCE, denying, eventually, frozen, group, in_background, output_of,
+                     payload, read_exactly, read_to_end, reset, round_trip,
                      set_ephemeral_ports)
 from servers import serving
-from wire import hello
 
 pytestmark = pytest.mark.every_engine
 MIB = 1 << 20
-FLOOD = bytes(MIB)
 STRANGER = 2000000 + os.getpid()  # a user with no other process, since some limits are per user
 AS_STRANGER = ["setpriv", f"--reuid={STRANGER}", f"--regid={STRANGER}", "--clear-groups"]
 
@@ -69,6 +65,16 @@ def test_ephemeral_ports(private_network, lab):
     reset(sessions[0][1])
     round_trip(lab.connect_unix(front), lab.keep(backend.accept()))
     assert proxy.backends()[0]["connect_failures"] == 0
+
+
+def test_clients_go_to_the_backends_that_still_have_ports(private_network, lab):
+    set_ephemeral_ports(40000, 40009)
+    full, other, front = lab.backend(), lab.backend().greet(b"other"), lab.folder / "front"
+    for _ in range(10):
+        lab.connect(full.port)
+    proxy = lab.start([full, group(address=other.address, backup=True)], bind=f"unix:{front}")
+    assert {read_to_end(lab.connect_unix(front)) for _ in range(5)} == {(b"other", "fin")}
+    assert proxy.states() == ["up", "up"] and proxy.backends()[0]["connect_failures"] == 0
 
 
 def test_pipe_pages_of_a_user(lab):
@@ -167,105 +173,3 @@ def test_epoll_watches(lab):
         reset(client)
     assert {read_to_end(server) for _, server in sessions} == {(b"", "reset")}
     eventually(lambda: proxy.descriptors() < 60)
-
-
-def bytes_in_sockets(proxy):
-    """What the kernel says that they have queued."""
-    own = set()
-    for link in pathlib.Path(f"/proc/{proxy.process.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            own.add(os.readlink(link))
-    table = pathlib.Path(f"/proc/{proxy.process.pid}/net/tcp").read_text()
-    rows = map(str.split, table.splitlines())
-    return sum(int(queue, 16) for row in rows if f"socket:[{row[9]}]" in own
-               for queue in row[4].split(":"))
-
-
-def flood(peer):
-    peer.setblocking(False)
-    with contextlib.suppress(OSError):
-        while peer.send(FLOOD):
-            continue
-
-
-def start_in_32_mib(lab, cgroup, backend):
-    """With a session that must come through unharmed, and a listener that awaits names."""
-    other, ports = lab.backend(), [free_port(), free_port()]
-    backend.listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 200000)
-    proxy = lab.start([], prefix=cgroup("memory", 32 * MIB), workers="auto", body=f"""listeners = {{
-        main = {{ bind = "127.0.0.1:{{port}}"; pool = {{ backends = "{backend.address}"; }}; }};
-        steady = {{ bind = "127.0.0.1:{ports[0]}"; pool = "steady"; }};
-        named = {{ bind = "127.0.0.1:{ports[1]}"; routes = {{ sni = "a"; pool = "steady"; }}; }};
-        }};
-        pools = {{ steady = {{ backends = "{other.address}"; }}; }};""")
-    proxy.new_session = lambda: (lab.connect(ports[0]), lab.keep(other.accept()))
-    return proxy, proxy.new_session(), ports[1]
-
-
-def endure(proxy, steady, evictions):
-    def has_shed():
-        round_trip(*steady)
-        assert bytes_in_sockets(proxy) < 24 * MIB
-        return proxy.status()["endings"]["memory_evicted"] >= evictions
-    eventually(has_shed, 120)
-    proxy.wait_for_log("memory is short")
-    if not IS_EMULATED:  # where shedding alone fills a CPU
-        proxy.assert_no_spin()
-
-
-def recover(proxy, steady, ends):
-    for end in ends:
-        reset(end)
-    eventually(lambda: proxy.status()["sessions"] == 1, 120)
-    pass_bulk(*proxy.new_session())
-    round_trip(*steady)
-    eventually(lambda: proxy.status()["queued_bytes"] == 0)
-
-
-@pytest.mark.plain_build
-def test_32_mib_with_stalled_readers_and_handshakes(private_network, cgroup, lab):
-    backend = lab.backend()
-    proxy, steady, named_port = start_in_32_mib(lab, cgroup, backend)
-    backend.serve(lambda peer: flood(lab.keep(peer.dup())))
-    unfinished = hello("a", [f"{number:200}" for number in range(70)])[:-1]
-    clients = []
-    for _ in range(1000):
-        clients += [lab.connect(proxy.port, receive_buffer=4096) for _ in range(2)]
-        with contextlib.suppress(ConnectionError):
-            clients.append(lab.connect(named_port))
-            clients[-1].sendall(unfinished)
-    endure(proxy, steady, 60)
-    recover(proxy, steady, clients)
-
-
-@pytest.mark.plain_build
-def test_32_mib_when_idle_sessions_all_stall_at_once(private_network, cgroup, lab):
-    backend = lab.backend()
-    proxy, steady, _ = start_in_32_mib(lab, cgroup, backend)
-    sessions = [lab.session(proxy, backend, receive_buffer=4096) for _ in range(400)]
-    for _, server in sessions:
-        flood(server)
-    endure(proxy, steady, 320)
-    recover(proxy, steady, [client for client, _ in sessions])
-
-
-@pytest.mark.plain_build
-def test_slow_readers_get_smaller_buffers_before_any_is_reset(cgroup, lab):
-    def queued():
-        return proxy.status()["queued_bytes"]
-    backend = lab.backend()
-    proxy = lab.start([backend], prefix=cgroup("memory", 300 * MIB))
-    sessions = []
-    while queued() < 90 * MIB:
-        sessions.append(lab.session(proxy, backend, receive_buffer=65536))
-        pass_bulk(*sessions[-1])
-        flood(sessions[-1][1])
-        assert len(sessions) < 400
-
-    def has_shrunk():
-        for client, server in sessions:
-            assert client.recv(65536)
-            flood(server)
-        return queued() < 75 * MIB
-    eventually(has_shrunk)
-    assert proxy.status()["sessions"] == len(sessions)

@@ -1,21 +1,17 @@
 """The packets, wake-ups and memory that are saved, and that nobody waits for the saving."""
-import contextlib
 import itertools
-import os
 import socket
 import statistics
 import struct
-import threading
 import time
 
 import pytest
 
-from harness import (PATIENCE, eventually, frozen, in_background, libc, payload, read_exactly,
-                     read_to_end, reset, round_trip, send_and_finish)
+from harness import (PATIENCE, eventually, frozen, inner_end, read_exactly, read_to_end, reset,
+                     round_trip, send_and_finish, unacknowledged)
+from scarcity import MIB, Transfer, carry
 
 pytestmark = pytest.mark.every_engine
-BLOCK = payload(1 << 20)
-MIB = 1 << 20
 
 
 def packets_received(peer):
@@ -25,47 +21,6 @@ def packets_received(peer):
 
 def worker_held_up(proxy):
     return frozen(proxy.per_worker("thread")[0])
-
-
-def low_water(proxy, outer_end):
-    """Of the socket that the proxy has opposite that one."""
-    pidfd_getfd, process = 438, os.pidfd_open(proxy.process.pid)
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, process)
-        for number in os.listdir(f"/proc/{proxy.process.pid}/fd"):
-            copy = libc.syscall(pidfd_getfd, process, int(number), 0)
-            if copy < 0:
-                continue
-            stack.callback(os.close, copy)
-            with contextlib.suppress(OSError):
-                inner = socket.socket(fileno=copy)
-                stack.callback(inner.detach)
-                if inner.getpeername() == outer_end.getsockname():
-                    return inner.getsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT)
-    raise AssertionError("the proxy has no such socket")
-
-
-class Torrent:
-    """Whole blocks, as fast as they go."""
-
-    def __init__(self, sender, receiver):
-        self.stopping = threading.Event()
-        self.sending = in_background(self.send, sender)
-        self.receiving = in_background(self.receive, receiver)
-
-    def send(self, sender):
-        while not self.stopping.is_set():
-            sender.sendall(b"+" + BLOCK)
-        sender.sendall(b".")
-
-    def receive(self, receiver):
-        while read_exactly(receiver, 1) == b"+":
-            assert read_exactly(receiver, len(BLOCK)) == BLOCK
-
-    def finish(self):
-        self.stopping.set()
-        self.sending.result(PATIENCE)
-        self.receiving.result(PATIENCE)
 
 
 def test_a_waiting_request_completes_the_handshake(lab):
@@ -108,35 +63,34 @@ def test_the_last_bytes_carry_the_fin(lab):
     assert packets_received(client) == before + 1
 
 
-@pytest.mark.parametrize("sender", ["client", "server"])
-def test_a_fast_stream_gathers_and_its_last_byte_still_comes(lab, sender):
-    proxy, *ends = lab.relay()
-    sender, receiver = ends if sender == "client" else reversed(ends)
-    torrent = Torrent(sender, receiver)
-    eventually(lambda: low_water(proxy, sender) > 1)
-    torrent.finish()
-    round_trip(sender, receiver)
-    eventually(lambda: low_water(proxy, sender) == 1)
-
-
-def test_a_gathering_stream_is_handed_over_as_a_plain_one(lab):
+def test_no_byte_of_a_long_fast_reply_waits_for_more(lab):
+    def is_held_back():
+        return inner.getsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT) > 1
     proxy, client, server = lab.relay()
-    torrent = Torrent(server, client)
-    eventually(lambda: low_water(proxy, server) > 1)
-    proxy = lab.take_over(proxy)
-    torrent.finish()
-    round_trip(server, client)
-    eventually(lambda: low_water(proxy, server) == 1)
+    reply = Transfer(server, client, 300 * MIB)
+    with inner_end(proxy, server) as inner:
+        assert carry([reply], 6 * PATIENCE, until=is_held_back)
+    assert reply.received == reply.size
 
 
-def test_large_replies_to_requests_never_gather(lab):
-    proxy, client, server = lab.relay()
-    for _ in range(300):
-        round_trip(client, server)
-        sending = in_background(server.sendall, BLOCK)
-        assert read_exactly(client, len(BLOCK)) == BLOCK
-        sending.result()
-        assert low_water(proxy, server) == 1
+def test_a_small_message_overtakes_the_bulk_that_was_ready_before_it(lab):
+    def arrival(peer):
+        (_, _, stamp), = peer.recvmsg(1, 64)[1]
+        return struct.unpack("qq", stamp)
+    backend, so_timestampns = lab.backend(), 35
+    proxy = lab.start([backend])
+    light, *heavy = sessions = [lab.session(proxy, backend) for _ in range(9)]
+    for client, _ in sessions:
+        client.setsockopt(socket.SOL_SOCKET, so_timestampns, 1)
+    for client, server in heavy:
+        server.sendall(bytes(20000))
+        read_exactly(client, 20000)
+    with worker_held_up(proxy):
+        for _, server in heavy:
+            server.sendall(bytes(20000))
+        light[1].sendall(b"!")
+        eventually(lambda: not any(unacknowledged(server) for _, server in sessions))
+    assert arrival(light[0]) < min(arrival(client) for client, _ in heavy)
 
 
 @pytest.mark.plain_build

@@ -202,6 +202,12 @@ static void stop(struct io *io, struct io_socket *socket)
     let_go_if_idle(&watches[socket->fd - FIRST_FD]);
 }
 
+/* Sends run in the next wait, which is as likely as any order. */
+static void flush(struct io *io)
+{
+    (void)io;
+}
+
 static void release(struct io *io, struct io_buffer *buffer)
 {
     (void)io;
@@ -252,6 +258,7 @@ const struct io_engine io_uring_engine = {
     .dispatch = dispatch,
     .start = start,
     .stop = stop,
+    .flush = flush,
     .release = release,
     .prepare_zero_copy = prepare_zero_copy,
     .take_zero_copy = take_zero_copy,

@@ -24,6 +24,7 @@ static struct file {
     enum kind kind;
     struct connection *connection;
     bool resets_on_close; /* until it has a connection */
+    int receive_buffer;   /* the same; a listener passes it on */
     unsigned worker;
     struct file *outlet; /* of a pipe */
     const char *data;
@@ -98,6 +99,19 @@ static int64_t send_space(const struct connection *connection)
                : connection->send_room - (connection->written - connection->delivered);
 }
 
+static bool is_writable(const struct connection *connection)
+{
+    int64_t queued = connection->written - connection->delivered;
+
+    return send_space(connection) > connection->send_room / 2 &&
+           (!connection->send_buffer || queued <= connection->send_buffer / 3 * 2);
+}
+
+int kernel_receive_buffer(const struct connection *connection)
+{
+    return connection->receive_buffer ?: 128 * KIB;
+}
+
 int kernel_events(int fd)
 {
     const struct file *file = file_at(fd);
@@ -106,10 +120,9 @@ int kernel_events(int fd)
     if (file->kind != SOCKET)
         return (file->kind == SIGNAL ? file->length > 0 : !!peers_waiting(file->worker)) * POLLIN;
     bool cannot_send = connection->fin_written || connection->is_reset;
-    int64_t enough = MIN(connection->low_water, connection->receive_room);
-    return (connection->arrived - connection->read >= enough) * POLLIN |
+    return (connection->arrived > connection->read) * POLLIN |
            has_ended(connection) * (POLLIN | POLLRDHUP) |
-           (cannot_send || send_space(connection) > connection->send_room / 2) * POLLOUT |
+           (cannot_send || is_writable(connection)) * POLLOUT |
            (cannot_send && has_ended(connection)) * POLLHUP | !!connection->error * POLLERR;
 }
 
@@ -253,6 +266,7 @@ WRAP(int, accept4, int fd, void *address, void *length, int flags)
     if (!call)
         return refuse(EAGAIN);
     call->is_accepted = true;
+    call->ends[CLIENT].receive_buffer = file_at(fd)->receive_buffer;
     peers_check_caps();
     return open_file((struct file){SOCKET, .connection = &call->ends[CLIENT]});
 }
@@ -303,7 +317,7 @@ WRAP(int, connect, int fd, const union address *address, socklen_t length)
                                       address_port(address) - FIRST_BACKEND_PORT,
                                       .receive_room = connection->receive_room,
                                       .send_room = connection->send_room,
-                                      .low_water = 1,
+                                      .receive_buffer = file->receive_buffer,
                                       .idle_until = one_in(world.refusal_odds) ? NEVER : 0,
                                       .is_connecting = true,
                                       .resets_on_close = file->resets_on_close};
@@ -349,8 +363,11 @@ WRAP(int, setsockopt, int fd, int level, int name, const int *value, socklen_t l
         return refuse(ENOMEM);
     if (level == SOL_SOCKET && name == SO_LINGER)
         *(file->connection ? &file->connection->resets_on_close : &file->resets_on_close) = *value;
-    if (level == SOL_SOCKET && name == SO_RCVLOWAT)
-        connection_at(fd)->low_water = *value;
+    if (level == SOL_SOCKET && name == SO_RCVBUF)
+        *(file->connection ? &file->connection->receive_buffer : &file->receive_buffer) =
+            2 * *value;
+    if (level == SOL_SOCKET && name == SO_SNDBUF)
+        connection_at(fd)->send_buffer = 2 * *value;
     return 0;
 }
 
@@ -388,10 +405,14 @@ WRAP(int, getsockopt, int fd, int level, int name, void *value, socklen_t *lengt
         *(int *)value = take_error(connection_at(fd));
     } else if (name == SO_PEERNAME) {
         __wrap_getsockname(fd, value, length);
-    } else if (connection) {
+    } else if (name == SO_RCVBUF) {
+        *(int *)value =
+            (connection ? connection->receive_buffer : file_at(fd)->receive_buffer) ?: 128 * KIB;
+    } else if (name == SO_MEMINFO && connection) {
         uint32_t *memory = value;
 
         memory[SK_MEMINFO_RMEM_ALLOC] = (uint32_t)(connection->arrived - connection->read);
+        memory[SK_MEMINFO_RCVBUF] = (uint32_t)kernel_receive_buffer(connection);
         memory[SK_MEMINFO_WMEM_QUEUED] = (uint32_t)(connection->written - connection->delivered);
     }
     return 0;
@@ -434,12 +455,6 @@ WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
 {
     (void)clock;
     *time = (struct timespec){world.now / 1000, world.now % 1000 * 1000000};
-    return 0;
-}
-
-WRAP(int, nanosleep, const struct timespec *time, struct timespec *left)
-{
-    (void)time, (void)left;
     return 0;
 }
 

@@ -62,11 +62,9 @@ bool peers_call(int most)
         call->plans[side] = make_plan(side);
     for (enum side side = CLIENT; side <= BACKEND; side++)
         call->ends[side] = (struct connection){
-            call,
-            side,
+            call, side,
             .receive_room = 64 + call->plans[side].length / 16 + below(call->plans[side].length),
             .send_room = 64 + call->plans[!side].length / 16 + below(call->plans[!side].length * 2),
-            .low_water = 1,
             .resets_on_close = true};
     if (one_in(2))
         call->plans[BACKEND].awaited = call->plans[CLIENT].length - dropped_from(CLIENT);
@@ -152,7 +150,7 @@ static void finish(struct connection *end, const struct plan *plan)
 static void give(struct connection *end, const struct plan *plan)
 {
     int64_t left = plan->length - end->arrived;
-    int64_t room = end->receive_room - (end->arrived - end->read);
+    int64_t room = MIN(end->receive_room, kernel_receive_buffer(end)) - (end->arrived - end->read);
 
     if (end->has_ended || (end->delivered < plan->awaited && !end->fin_delivered))
         return;

@@ -41,7 +41,8 @@ struct connection {
     int backend;
     int64_t arrived, read;
     int64_t written, delivered;
-    int64_t receive_room, send_room, low_water;
+    int64_t receive_room, send_room;
+    int receive_buffer, send_buffer; /* as set, or 0 */
     int64_t delivered_at;
     int64_t idle_until; /* the peer does not answer, or does not read, before then */
     int error;
@@ -96,6 +97,7 @@ int kernel_listen(unsigned worker);
 int kernel_events(int fd);
 /* As if the peer's reset had come, or its silence had lasted. */
 void kernel_break(struct connection *connection, int error);
+int kernel_receive_buffer(const struct connection *connection);
 int kernel_open_count(void);
 
 /* engine.c */

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/ledger.h"
 #include "sim.h"
 #include "tests/unit/config_text.h"
 #include "worker/freeze.h"
@@ -28,7 +29,6 @@ static struct {
     STAILQ_HEAD(, transfer) frozen;
     int order_odds;
     bool cuts;
-    bool is_memory_tight;
 } control;
 
 static struct config *load_config(void)
@@ -106,8 +106,8 @@ static void choose_settings(void)
     world.shared.preread_budget = MIB;
     world.shared.control = &control.mailbox;
     world.shared.on_failing = ignore_complaint;
-    control.is_memory_tight = one_in(8);
-    world.shared.memory_budget = control.is_memory_tight ? 600 * KIB : INT64_C(1) << 40;
+    world.shared.has_memory_limit = one_in(3);
+    ledger_set_budget(one_in(4) ? 600 * KIB + below(4 * MIB) : INT64_C(1) << 40);
     control.order_odds = one_in(2) ? (int)(3 + below(50)) : 0;
     control.cuts = one_in(4);
 }
@@ -177,7 +177,6 @@ static void judge_endings(int64_t endings[CLOSE_REASON_COUNT])
     const bool has_cause[CLOSE_REASON_COUNT] = {[CLOSE_OUT_OF_RESOURCES] = world.fault_odds,
                                                 [CLOSE_CONNECT_FAILED] = world.refusal_odds,
                                                 [CLOSE_CONNECT_TIMEOUT] = world.refusal_odds,
-                                                [CLOSE_MEMORY_EVICTED] = control.is_memory_tight,
                                                 [CLOSE_BACKEND_DOWN] = control.cuts};
     int64_t ended = 0;
     int64_t excused = 0;
@@ -206,6 +205,7 @@ static bool is_deserted(void)
 static void tear_down(void)
 {
     EXPECT(world.shared.sessions == 0 && world.shared.queued_bytes == 0 &&
+               world.shared.extra_credit == 0 && ledger_used() == 0 &&
                control.listener->admitted == 0 && control.roster->sessions == 0 &&
                control.roster->waiting == 0,
            "a count did not return to zero");

@@ -16,7 +16,7 @@ static int connect_pair(__attribute__((unused)) void **state)
     union address address;
     int listener = open_listener(&address);
 
-    assert_int_equal(socket_configure(listener, AF_INET, 0), 0);
+    assert_int_equal(socket_configure(listener, AF_INET), 0);
     ours = open_client(&address);
     theirs = accept(listener, NULL, NULL);
     return close(listener);

@@ -48,8 +48,11 @@ static void put(const char *name, const char *text)
 
 static void assert_limits(double cpus, int64_t memory)
 {
-    struct cgroup_limits limits = cgroup_read_limits(root);
+    struct cgroups cgroups;
+    struct cgroup_limits limits;
 
+    cgroup_locate(root, &cgroups);
+    assert_true(cgroup_read_limits(&cgroups, &limits));
     assert_true(limits.cpus == cpus);
     assert_int_equal(limits.memory, memory);
 }
@@ -68,6 +71,8 @@ TEST(v2_takes_the_tightest_ancestor)
     put("v2/pods/cpu.max", "75000 50000\n");
     put("v2/pods/memory.max", "99999999\n");
     assert_limits(1.5, 33554432);
+    put("v2/pods/one/memory.high", "30000000\n");
+    assert_limits(1.5, 30000000);
 }
 
 TEST(v2_inside_a_cgroup_namespace)
@@ -97,6 +102,7 @@ static struct sizing size_for(size_t cpus, struct cgroup_limits cgroup, int64_t 
 {
     struct config *config = make_config(":80", "192.0.2.1:80");
     struct host host = {.cgroup = cgroup,
+                        .memory_limit = cgroup.memory,
                         .descriptors = descriptors,
                         .pipe_quota = GIB / 16,
                         .largest_pipe = GIB / 1024};
@@ -118,7 +124,7 @@ TEST(small_pod_on_a_large_node)
 
     assert_int_equal(sizing.workers, 1);
     assert_false(sizing.pin_workers);
-    assert_in_range(sizing.max_connections, 1000, 2000);
+    assert_in_range(sizing.max_connections, 500, 700);
     assert_true(sizing.receive_buffer > 0);
     assert_int_equal(size_for(128, (struct cgroup_limits){0, GIB / 32}, GIB).workers, 2);
 }
