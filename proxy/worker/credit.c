@@ -27,6 +27,7 @@
 
 #define LARGEST_PACKET (64 * KIB) /* that a full receive buffer still takes */
 #define PACKET_OVERHEAD KIB
+#define SMALLEST_READ (4 * KIB)
 #define SEGMENTS_IN_SMALLEST_BUFFER 3
 
 /* In multiples of what a flow moves in a round trip. Half of a receive buffer goes to overhead, and
@@ -93,7 +94,7 @@ static int64_t spare_extra(const struct worker_shared *shared)
     return free_extra(shared) - ledger_budget() / 4;
 }
 
-static bool is_ample(const struct worker_shared *shared)
+bool credit_is_ample(const struct worker_shared *shared)
 {
     return spare_extra(shared) >= AMPLE_SPARE;
 }
@@ -105,7 +106,7 @@ int credit_first_window(const struct worker_shared *shared)
     int64_t affordable = spare_extra(shared) / FIRST_WINDOWS_IN_SPARE;
     int window = USUAL_FIRST_WINDOW;
 
-    if (is_ample(shared))
+    if (credit_is_ample(shared))
         return 0;
     while (window > CREDIT_SMALLEST_BUFFER && window > affordable)
         window /= 2;
@@ -208,13 +209,19 @@ static void size_send_queue(struct leg *source, int size)
     credit->send_buffer = SET_FREE;
 }
 
+/* With less room than that, a read is not worth making. */
+static int least_room(const struct flow_credit *credit)
+{
+    return MAX(credit->send / 4, SMALLEST_READ);
+}
+
 static void await_drain(struct leg *source)
 {
     struct flow_credit *credit = credit_of(source);
     struct leg *sink = leg_other(source);
 
     if (credit->send_buffer != SET_TO_DRAIN)
-        socket_await_drain_to(sink->socket.fd, credit->send / 2);
+        socket_await_drain_to(sink->socket.fd, credit->send - least_room(credit));
     credit->send_buffer = SET_TO_DRAIN;
     credit_of(sink)->history.is_sized = true;
 }
@@ -227,7 +234,7 @@ static void take_over_tuning_if_due(struct leg *source)
 
     if (credit->receive == 0 && size > 0 &&
         (credit->history.is_sized || size < USUAL_FIRST_WINDOW / 2 ||
-         !is_ample(source->session->worker->shared)))
+         !credit_is_ample(source->session->worker->shared)))
         size_receive_buffer(source, size);
 }
 
@@ -278,7 +285,7 @@ bool credit_enter(struct session *session, const struct buffer_history histories
 {
     const struct worker_shared *shared = session->worker->shared;
 
-    if (!shared->has_memory_limit && is_ample(shared) && !histories[CLIENT].is_sized &&
+    if (!shared->has_memory_limit && credit_is_ample(shared) && !histories[CLIENT].is_sized &&
         !histories[BACKEND].is_sized)
         return true;
     open_with(session, histories);
@@ -353,7 +360,7 @@ static int allowance(const struct leg *leg, int size)
 {
     const struct worker_shared *shared = leg->session->worker->shared;
     int distance =
-        is_ample(shared) ? LARGEST_SIZE / LARGEST_PER_MS : MAX(credit_of(leg)->distance, 1);
+        credit_is_ample(shared) ? LARGEST_SIZE / LARGEST_PER_MS : MAX(credit_of(leg)->distance, 1);
     int64_t extra = free_extra(shared) + size - CREDIT_SMALLEST_BUFFER;
     int64_t part = extra * MIN(distance, FARTHEST_PARTS) / (NEAR_FRACTION + FARTHEST_PARTS);
     int64_t largest = MIN((int64_t)distance * LARGEST_PER_MS, LARGEST_SIZE);
@@ -386,7 +393,7 @@ static void grow(struct leg *source)
 
 size_t credit_for_read(const struct leg *source)
 {
-    return (size_t)MAX(credit_of(source)->room, CREDIT_SMALLEST_BUFFER / 2);
+    return (size_t)MAX(credit_of(source)->room, SMALLEST_READ);
 }
 
 void credit_note_read(struct leg *source, size_t length)
@@ -442,7 +449,7 @@ bool credit_allows_read(struct leg *source)
 
     judge_wait(source);
     credit->waiting_since = 0;
-    if (credit->room >= credit->send / 2 && !has_sped_up)
+    if (credit->room >= least_room(credit) && !has_sped_up)
         return true;
 
     learn_path(source);
@@ -451,13 +458,13 @@ bool credit_allows_read(struct leg *source)
     if (credit->most_moved > 2 * KIB || credit->history.window_end > 0)
         measure_source(source);
     take_over_tuning_if_due(source);
-    if (worker->now >= credit->slow_until || is_ample(worker->shared))
+    if (worker->now >= credit->slow_until || credit_is_ample(worker->shared))
         grow(source);
     credit->sized_for = credit->most_moved;
     credit->room = credit->send - credit->queued;
     charge(source);
     schedule_review(source->session);
-    if (credit->room >= credit->send / 2)
+    if (credit->room >= least_room(credit))
         return true;
     await_drain(source);
     return false;

@@ -30,6 +30,8 @@ struct buffer_history {
     int64_t window_end; /* how far in its stream the peer may send on a window since withdrawn */
 };
 
+/* Whether there is so much memory that the kernel may size buffers as it likes. */
+bool credit_is_ample(const struct worker_shared *shared);
 /* The receive buffer for a new connection, as for socket_set_first_window(). */
 int credit_first_window(const struct worker_shared *shared);
 /* Whether that many new sessions fit, if their clients come with that first window. */

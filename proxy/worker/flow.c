@@ -23,6 +23,9 @@
 #define LARGEST_QUOTA SCHEDULER_TURN_BYTES
 #define STREAM_READ SMALLEST_QUOTA
 
+#define LONG_STREAM (2 * MIB)
+#define LONG_STREAM_QUEUE MIB
+
 static struct leg *leg_of(struct io_socket *socket)
 {
     return CONTAINER_OF(socket, struct leg, socket);
@@ -82,6 +85,17 @@ void flow_spill(struct leg *source)
     end_on_failure(source, error);
 }
 
+/* A longer queue saves wake-ups. Not from the start, so that a peer that never reads pins little.
+ */
+static void lengthen_queue_if_due(const struct leg *source, size_t length)
+{
+    int64_t before = source->state.bytes_read;
+
+    if (before < LONG_STREAM && before + (int64_t)length >= LONG_STREAM &&
+        credit_is_ample(source->session->worker->shared))
+        socket_queue_up_to(leg_other(source)->socket.fd, LONG_STREAM_QUEUE);
+}
+
 /* False if the bytes have nowhere to go. They are still read, so that the sender, who may be
  * blocked on them, gets round to reading what is left for it. */
 static bool note_read(struct leg *source, size_t length, enum relay_path path)
@@ -103,6 +117,7 @@ static bool note_read(struct leg *source, size_t length, enum relay_path path)
     session->state.last_progress = session->worker->now;
     if (session->credit)
         credit_note_read(source, length);
+    lengthen_queue_if_due(source, length);
     accounts_add_bytes(source, length, path);
     return true;
 }

@@ -70,10 +70,13 @@ def one_upload(sessions):
 
 
 def one_of_ten_after_a_pause(sessions):
-    first, *others = downloads = sessions.downloads(10)
-    carry(downloads, RAMP_SECONDS)
+    """Each has first had the path to itself, and so has grown as far as it can."""
+    downloads = []
+    for _ in range(10):
+        downloads += sessions.downloads(1)
+        carry(downloads, 0.8, read=downloads[-1:])
     carry(downloads, 2, read=[])
-    return megabytes_a_second([first], others)
+    return megabytes_a_second(downloads[-1:], downloads[:-1])
 
 
 def new_client_among_slow_readers(sessions):
@@ -96,6 +99,21 @@ def end_of_a_long_reply(sessions):
     return (time.perf_counter() - start) * 1e3
 
 
+def use_up_ports(backend):
+    """In the turn's own namespace. A narrow range at a time, since a search of all is slow."""
+    settings = pathlib.Path("/proc/sys/net/ipv4")
+    whole = (settings / "ip_local_port_range").read_text()
+    first, last = map(int, whole.split())
+    (settings / "tcp_tw_reuse").write_text("0")
+    for low in range(first, last, 100):
+        (settings / "ip_local_port_range").write_text(f"{low} {min(low + 99, last)}")
+        with contextlib.suppress(OSError):
+            while True:
+                socket.create_connection(backend.getsockname()).close()
+                backend.accept()[0].close()
+    (settings / "ip_local_port_range").write_text(whole)
+
+
 def round_trip_without_ports(sessions):
     """While 300 clients a second come for a backend to which TIME_WAIT has all local ports."""
     def arrive():
@@ -105,10 +123,7 @@ def round_trip_without_ports(sessions):
             client.connect(("127.0.0.1", sessions.port))
             time.sleep(1 / 300)
     steady, times = sessions.open(), []
-    with contextlib.suppress(OSError):
-        while True:
-            socket.create_connection(sessions.backend.getsockname()).close()
-            sessions.backend.accept()[0].close()
+    use_up_ports(sessions.backend)
     crowd = threading.Thread(target=arrive)
     crowd.start()
     while crowd.is_alive():
@@ -135,13 +150,11 @@ def line_up(options, network):
     return {name: spec for name, spec in specs.items() if name not in options.without}
 
 
-def play(options, network, title, scenario, mebibytes=None, reuses_ports=True):
+def play(options, network, title, scenario, mebibytes=None):
     """Each turn has a network and a proxy of its own. Only millrace runs under a limit."""
     def turn(name):
         with contextlib.ExitStack() as stack:
             stack.enter_context(own_namespace())
-            if not reuses_ports:
-                pathlib.Path("/proc/sys/net/ipv4/tcp_tw_reuse").write_text("0")  # of that one
             if network is FAR_BACKEND:
                 stack.enter_context(distance(f"{options.build}/delay", 40))
             spec = stack.enter_context(within(mebibytes, specs[name]))
@@ -184,8 +197,7 @@ def run(options):
         play(options, LOOPBACK, "a new client among 60 slow readers", new_client_among_slow_readers,
              32)
         play(options, LOOPBACK, "the end of a 25 MB reply", end_of_a_long_reply)
-        play(options, LOOPBACK, "a round trip while ports are used up", round_trip_without_ports,
-             reuses_ports=False)
+        play(options, LOOPBACK, "a round trip while ports are used up", round_trip_without_ports)
     if "costs" in wanted:
         ring = contestants.own(options.build, LOOPBACK)["millrace"]
         with within(32, ring) as limited:

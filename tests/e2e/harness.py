@@ -22,6 +22,8 @@ import time
 
 import pytest
 
+from scarcity import Cgroup
+
 IS_EMULATED = "EMULATED" in os.environ
 PATIENCE = 120 if IS_EMULATED else 20
 ROOT = pathlib.Path(__file__).parents[2]
@@ -517,6 +519,7 @@ class Lab:
 
     def launch(self, arguments, admin_path=None, port=None, prefix=(), **popen):
         proxy = Proxy(self.command(prefix, arguments), admin_path, port, **popen)
+        proxy.prefix = prefix if isinstance(prefix, Cgroup) else ()  # for its successors
         self.proxies.append(proxy)
         proxy.wait_until_ready()
         return proxy
@@ -556,7 +559,8 @@ class Lab:
         """Returns the successor, once the old process has exited."""
         if backends is not None:
             self.rewrite(old, backends, **settings)
-        new = self.launch(["-c", old.config_path, "--takeover"], old.admin_path, old.port)
+        new = self.launch(["-c", old.config_path, "--takeover"], old.admin_path, old.port,
+                          old.prefix)
         new.config_path = old.config_path
         assert old.wait() == 0, old.lines
         return new

@@ -22,12 +22,12 @@ class Limited:
 
     def __init__(self, lab, cgroup, far, limit, away=0, prefix=(), **settings):
         self.lab, self.group = lab, cgroup("memory", limit)
-        self.prefix = [*self.group, *prefix]
+        self.group += prefix
         if away:
             far(away)
         self.backend = lab.backend(HERE if away else "127.0.0.1")
         self.backends = [f"{FAR}:{self.backend.port}" if away else self.backend]
-        self.proxy = lab.start(self.backends, prefix=self.prefix, **{"workers": "auto", **settings})
+        self.proxy = lab.start(self.backends, prefix=self.group, **{"workers": "auto", **settings})
 
     def session(self, **keywords):
         """The peers' own buffers are kept small, so that a crowd fits into the test's memory."""
@@ -174,9 +174,7 @@ def test_32_mib_a_far_download_grows_again_after_a_pause_and_a_takeover(limited,
     carry(downloads, 1, read=[])
     for other in others:
         reset(other.receiver)
-    old = proxy.proxy
-    lab.launch(["-c", old.config_path, "--takeover"], old.admin_path, old.port, proxy.prefix)
-    assert old.wait() == 0
+    lab.take_over(proxy.proxy)
     assert grows_to(WINDOW, first)
 
 

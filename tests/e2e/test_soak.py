@@ -13,16 +13,18 @@ import pytest
 
 from conversation import NO_RESET, STOCK, STUCK_AFTER, TERMS, converse, prepare
 from harness import eventually, in_background, output_of
+from scarcity import FAR, HERE, MIB
 from servers import Dnsmasq, serving
 
-STEADY, *SHAKY = [f"127.0.0.{number}" for number in range(2, 6)]
+SHAKY = [f"127.0.0.{number}" for number in range(3, 6)]
 STEADY_PORT, BACKEND_PORT = 7000, 7001
 HOSTS = "".join(f"{host} app.test\n" for host in SHAKY)
 CLIENTS = 8
 
 
 class Traffic:
-    """Sessions with the steady backend are never reset by their ends, and so must all be whole."""
+    """Sessions with the steady backend are never reset by their ends, and so must all be whole.
+    It is 20 ms away."""
 
     def __init__(self, shaky_port, counts):
         self.stopping = threading.Event()
@@ -61,13 +63,13 @@ class Traffic:
 
 
 class Soak:
-    def __init__(self, lab):
+    def __init__(self, lab, prefix):
         self.lab, self.counts = lab, collections.Counter()
         self.backends, self.complaints = {}, []
         self.dns = Dnsmasq(lab, 5300, HOSTS)
-        for host in [STEADY, *SHAKY]:
+        for host in [HERE, *SHAKY]:
             self.start_backend(host)
-        self.proxy = lab.start([], **self.settings())
+        self.proxy = lab.start([], prefix, **self.settings())
 
     def settings(self, **changes):
         balance = random.choice(["round_robin", "least_conn", "two_choices", "source_hash"])
@@ -75,7 +77,7 @@ class Soak:
         return dict(self.fixed, dns_servers=self.dns.address, log_level="debug",
                     access_log="/dev/stderr", body=f"""listeners = {{
             steady = {{ bind = "127.0.0.1:{STEADY_PORT}"; pool = {{ connect_timeout = "30s";
-                backends = "{STEADY}:{BACKEND_PORT}"; }}; }};
+                backends = "{FAR}:{BACKEND_PORT}"; }}; }};
             shaky = {{ bind = "127.0.0.1:{{port}}"; dead_peer_timeout = "4s"; pool = {{
                 backends = "app.test:{BACKEND_PORT}"; balance = "{balance}"; on_down = "cut";
                 connect_timeout = "1s"; check = {{ interval = "200ms"; }}; }}; }}; }};""")
@@ -153,10 +155,12 @@ class Soak:
 
 
 @pytest.mark.every_engine
-def test_soak(private_network, lab, request):
-    """A takeover starts the memory afresh, so growth is measured after the last."""
+def test_soak(far, cgroup, lab, request):
+    """A takeover starts the memory afresh, so growth is measured after the last. A sanitizer
+    alone needs more memory than the limit."""
     seconds = request.config.getoption("--soak-seconds")
-    soak = Soak(lab)
+    far(20)
+    soak = Soak(lab, [] if "sanitized" in str(lab.binary) else cgroup("memory", 32 * MIB))
     soak.run(seconds * 0.4, [soak.reload, soak.move_sessions, soak.take_over])
     soak.take_over(lab.settings["engine"])
     before = soak.run(seconds * 0.2, [soak.reload, soak.move_sessions])

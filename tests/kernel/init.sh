@@ -3,7 +3,7 @@
 # The guest's first process. The checkout may lie under /tmp, so the tests get another scratch folder.
 busybox mkdir /proc && busybox mount -t proc proc /proc
 busybox depmod
-busybox modprobe -a virtio_pci 9pnet_virtio 9p veth crc32c_generic nf_tables
+busybox modprobe -a virtio_pci 9pnet_virtio 9p veth tun crc32c_generic nf_tables
 busybox mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=512000 host /host
 busybox mount -t proc proc /host/proc
 busybox mount -t sysfs sysfs /host/sys

@@ -8,9 +8,10 @@ build=$1
 folder=$build/kernel
 case $2 in
 core) chosen="(test_relay or test_paths or test_handover or test_steering or test_exhaustion
-              or test_queue or test_proxy_protocol or test_unix.py)
-              and not (epoll-splice or epoll-off or spread_while or all_stall_at_once)" ;;
-quick) chosen="stalled_readers_and_handshakes and io_uring or loads_with_cap_bpf" ;;
+              or test_pressure or 32_mib              or test_queue or test_proxy_protocol or test_unix.py)
+              and not (epoll-splice or epoll-off or spread_while)" ;;
+quick) chosen="stopped_while_idle and used or far_download_gets and io_uring or is_followed and high and epoll
+               or loads_with_cap_bpf" ;;
 *) chosen=$2 ;;
 esac
 
@@ -31,7 +32,7 @@ make_initrd() {
     mkdir -p "$root"/{bin,host} "$root/lib/modules/${modules##*/}"
     cp "$(command -v busybox)" "$root/bin"
     cp tests/kernel/init.sh "$root/init"
-    grep -E '/(virtio_pci|9pnet_virtio|9p|veth|nf_tables|crc32c_generic)\.ko:' "$modules/modules.dep" |
+    grep -E '/(virtio_pci|9pnet_virtio|9p|veth|tun|nf_tables|crc32c_generic)\.ko:' "$modules/modules.dep" |
         tr -d : | (cd "$modules" && xargs cp --parents -t "$root/lib/modules/${modules##*/}" 2>/dev/null)
     printf 'cd %q && uname -r && %q && %q -m pytest tests/e2e --build %q --color=no --tb=short --durations=8 -n 2 -k %q\n' \
         "$PWD" "$build/tests/unit/test_kernel" "${PYTHON:-/usr/bin/python3}" "$build" \

@@ -112,6 +112,16 @@ int kernel_receive_buffer(const struct connection *connection)
     return connection->receive_buffer ?: 128 * KIB;
 }
 
+int64_t kernel_could_queue(int fd)
+{
+    const struct connection *connection = file_at(fd)->connection;
+
+    if (!connection || connection->is_reset)
+        return 0;
+    return MAX(connection->arrived - connection->read, kernel_receive_buffer(connection)) +
+           connection->written - connection->delivered;
+}
+
 int kernel_events(int fd)
 {
     const struct file *file = file_at(fd);
@@ -359,7 +369,7 @@ WRAP(int, setsockopt, int fd, int level, int name, const int *value, socklen_t l
     struct file *file = file_at(fd);
 
     (void)length;
-    if (file->kind == UNCONNECTED && fault_strikes())
+    if (file->kind == UNCONNECTED && name != SO_RCVBUF && fault_strikes())
         return refuse(ENOMEM);
     if (level == SOL_SOCKET && name == SO_LINGER)
         *(file->connection ? &file->connection->resets_on_close : &file->resets_on_close) = *value;

@@ -98,6 +98,8 @@ int kernel_events(int fd);
 /* As if the peer's reset had come, or its silence had lasted. */
 void kernel_break(struct connection *connection, int error);
 int kernel_receive_buffer(const struct connection *connection);
+/* What the socket has to send, and all that its peer could bring it to hold. */
+int64_t kernel_could_queue(int fd);
 int kernel_open_count(void);
 
 /* engine.c */

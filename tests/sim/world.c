@@ -150,6 +150,20 @@ static void give_order(const int *listening)
     }
 }
 
+static void check_credit(void)
+{
+    int64_t queued = 0;
+    struct session *session;
+
+    for (size_t index = 0; index < world.shared.worker_count; index++)
+        TAILQ_FOREACH (session, &world.shared.workers[index]->sessions, link)
+            for (struct leg *leg = session->legs; leg < session->legs + 2; leg++)
+                if (session->phase <= PHASE_RELAYING && leg->socket.fd >= 0)
+                    queued += kernel_could_queue(leg->socket.fd) + leg->flow.held.length +
+                              (leg->flow.pipe ? (int64_t)leg->flow.pipe->length : 0);
+    EXPECT(queued <= ledger_used(), "more can be queued than there is credit for");
+}
+
 static void run_round(void)
 {
     static int standstill;
@@ -162,6 +176,8 @@ static void run_round(void)
         world.is_working = false;
         next = MIN(next, timers_next(&world.shared.workers[index]->timers));
     }
+    if (world.shared.has_memory_limit)
+        check_credit();
     mailbox_deliver(&control.mailbox, NULL);
     if (!world.is_busy || one_in(10))
         thaw();
