@@ -4,7 +4,8 @@
 #include "config/config.h"
 #include "control/host.h"
 
-#define STATUS_CLIENTS 32
+#define ADMIN_CLIENTS 16
+#define STATUS_CLIENTS 40
 
 struct sizing {
     int64_t workers;

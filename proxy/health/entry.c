@@ -19,6 +19,8 @@ static void apply_settings(struct member *member)
     address_format(&backend->address, address);
     snprintf(name, sizeof(name), "%s%s%s", config->label, is_fixed ? "" : "/",
              is_fixed ? "" : address);
+    if (strcmp(backend->name, name) != 0) /* a reply may have listed another under the new name */
+        member->due_in = 0;
     backend_rename(backend, name);
     const char *identity = is_fixed && config->name.text ? config->label : address;
     backend->seed = XXH3_64bits(identity, strlen(identity));

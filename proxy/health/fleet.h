@@ -41,6 +41,7 @@ struct member {
     bool is_seated;        /* in the lineup being made */
     int64_t fair_share;    /* while rebalancing */
     int64_t surplus;
+    uint64_t due_in;         /* a bit for each admin reply that has yet to list it */
     char *inherited_from;    /* in a takeover: the address in the config, until an entry takes it */
     uint64_t message_number; /* in a takeover */
     TAILQ_ENTRY(member) link; /* among the departed */
@@ -58,7 +59,8 @@ struct entry {
     struct entry *twin; /* during a reload: the next with the same address */
     bool is_kept;
     bool has_concluded;
-    char *problem; /* of its last look-up, or NULL */
+    uint64_t due_in; /* as a member's */
+    char *problem;   /* of its last look-up, or NULL */
 };
 
 struct rebalance {
@@ -86,6 +88,7 @@ struct fleet {
     bool has_available;
     bool tries_all;
     bool is_marked;
+    uint64_t due_in;         /* as a member's */
     struct event *timer;     /* marks it when something is due */
     uint64_t message_number; /* in a takeover */
     TAILQ_ENTRY(fleet) link;

@@ -144,6 +144,7 @@ void member_join(struct member *member, struct entry *entry)
 {
     unlist(member);
     member->entry = entry;
+    member->due_in = 0;
 }
 
 static bool comes_from(const struct member *member, const struct fleet *fleet, const char *origin)

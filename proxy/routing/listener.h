@@ -21,6 +21,7 @@ struct listener {
     _Atomic int64_t dead_peer_timeout;
     _Atomic int64_t max_age;
     struct tally tally;
+    uint64_t due_in; /* the control thread's: a bit for each admin reply that has yet to list it */
     char name[];
 };
 

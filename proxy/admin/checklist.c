@@ -1,0 +1,108 @@
+#include "admin/checklist.h"
+
+_Static_assert(ADMIN_CLIENTS + STATUS_CLIENTS <= 64, "each client's reply needs a bit");
+
+static uint64_t bits_taken;
+
+bool checklist_open(struct checklist *list, struct instance *instance)
+{
+    uint64_t lowest_free = ~bits_taken & (bits_taken + 1);
+
+    bits_taken |= lowest_free;
+    *list = (struct checklist){.instance = instance, .bit = lowest_free};
+    return lowest_free != 0;
+}
+
+void checklist_close(const struct checklist *list)
+{
+    bits_taken &= ~list->bit;
+}
+
+static struct fleet *fleet_at_position(const struct checklist *list)
+{
+    const struct fleets *fleets = &list->instance->fleets;
+
+    if (list->pool)
+        return list->position == 0 ? fleets_find(fleets, list->pool) : NULL;
+    return list->position < fleets_count(fleets) ? fleets_at(fleets, list->position) : NULL;
+}
+
+/* Moves on by one item, and returns its mask, or NULL at the end. `item->fleet` saves a look-up: it
+ * is NULL, or as the step before left it. */
+static uint64_t *step(struct checklist *list, struct item *item)
+{
+    const struct snapshot *snapshot = list->instance->snapshot;
+    struct member_walk *walk = &list->walk;
+
+    if (list->scope == SCOPE_LISTENER) {
+        item->index = list->position++;
+        return item->index < snapshot->policy_count
+                   ? &snapshot->policies[item->index].listener->due_in
+                   : NULL;
+    }
+    if (list->scope == SCOPE_POOL) {
+        item->fleet = fleet_at_position(list);
+        list->position++;
+        return item->fleet ? &item->fleet->due_in : NULL;
+    }
+    while (item->fleet || (item->fleet = fleet_at_position(list))) {
+        walk->fleet = item->fleet;
+        if (list->scope == SCOPE_BACKEND && (item->member = member_walk_next(walk)))
+            return &item->member->due_in;
+        if (list->scope == SCOPE_ENTRY && walk->entry < item->fleet->entry_count) {
+            item->entry = item->fleet->entries[walk->entry++];
+            return &item->entry->due_in;
+        }
+        list->position++;
+        *walk = (struct member_walk){0};
+        item->fleet = NULL;
+    }
+    return NULL;
+}
+
+static void rewind_list(struct checklist *list)
+{
+    list->position = 0;
+    list->walk = (struct member_walk){0};
+}
+
+void checklist_start(struct checklist *list, enum scope scope, const char *pool)
+{
+    struct item item = {0};
+
+    list->scope = scope;
+    list->pool = pool;
+    rewind_list(list);
+    for (uint64_t *mask; scope >= SCOPE_LISTENER && (mask = step(list, &item));)
+        *mask |= list->bit;
+    rewind_list(list);
+}
+
+bool checklist_next_if(struct checklist *list, struct item *item,
+                       bool (*is_wanted)(const struct item *item, const void *argument),
+                       const void *argument)
+{
+    fleets_refresh(&list->instance->fleets); /* so that what a reply shows is in force */
+    *item = (struct item){.scope = list->scope};
+    if (list->scope < SCOPE_LISTENER) { /* these never change */
+        item->index = list->position++;
+        return item->index <
+               (list->scope == SCOPE_WORKER ? list->instance->shared.worker_count : 1);
+    }
+    /* The second lap finds those that have moved to before the position. */
+    for (int lap = 0; lap < 2; lap++) {
+        for (uint64_t *mask; (mask = step(list, item));) {
+            if (*mask & list->bit && (!is_wanted || is_wanted(item, argument))) {
+                *mask &= ~list->bit;
+                return true;
+            }
+        }
+        rewind_list(list);
+    }
+    return false;
+}
+
+bool checklist_next(struct checklist *list, struct item *item)
+{
+    return checklist_next_if(list, item, NULL, NULL);
+}
