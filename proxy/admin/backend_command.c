@@ -1,4 +1,5 @@
 /* ctl backend: shows backends, and carries out an operator's orders for them. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "admin/call.h"
@@ -70,22 +71,67 @@ static void apply(struct member *member, const struct change *change)
              (long)member_weight(member));
 }
 
-/* Those that are not up come first. */
-static json_t *list(struct search search)
+/* The reply. Backends that are not up come first. */
+struct backend_list {
+    struct admin_reply reply;
+    struct checklist backends;
+    bool has_target;
+    struct target target;
+    bool is_past_ailing;
+    size_t count;
+};
+
+static bool comes_next(const struct item *item, const void *argument)
 {
-    json_t *ailing = json_array();
-    json_t *well = json_array();
+    const struct backend_list *list = argument;
 
-    for (const struct member *member; (member = search_next(&search));) {
-        json_t *row = json_object();
+    return (!list->has_target || target_covers(&list->target, item->member->backend)) &&
+           (list->is_past_ailing || strcmp(member_state(item->member), "up") != 0);
+}
 
-        set_text(row, "pool", member->fleet->roster->name);
-        status_describe_member(row, member);
-        json_array_append_new(strcmp(member_state(member), "up") == 0 ? well : ailing, row);
+static enum reply_progress write_row(struct admin_reply *reply, struct evbuffer *output)
+{
+    struct backend_list *list = (struct backend_list *)reply;
+    struct item item;
+
+    while (!checklist_next_if(&list->backends, &item, comes_next, list)) {
+        if (list->is_past_ailing)
+            return reply_close(output);
+        list->is_past_ailing = true;
     }
-    json_array_extend(ailing, well);
-    json_decref(well);
-    return json_pack("{so}", "backends", ailing);
+    json_t *row = json_object();
+    set_text(row, "pool", item.fleet->roster->name);
+    status_add_backend(row, item.member);
+    return reply_add_element(output, row, &list->count);
+}
+
+static enum reply_progress write_start(struct admin_reply *reply, struct evbuffer *output)
+{
+    checklist_start(&((struct backend_list *)reply)->backends, SCOPE_BACKEND, NULL);
+    reply->step = write_row;
+    return reply_open_array(output, json_object(), "backends");
+}
+
+static void destroy_list(struct admin_reply *reply)
+{
+    checklist_close(&((struct backend_list *)reply)->backends);
+    free(reply);
+}
+
+/* `target` is NULL for all. NULL if out of memory. */
+static struct admin_reply *list_backends(struct instance *instance, const struct target *target)
+{
+    struct backend_list *list = calloc(1, sizeof(*list));
+
+    if (!list || !checklist_open(&list->backends, instance)) {
+        free(list);
+        return NULL;
+    }
+    list->reply = (struct admin_reply){write_start, destroy_list};
+    list->has_target = target;
+    if (target)
+        list->target = *target;
+    return &list->reply;
 }
 
 static json_t *refuse_target(const struct fleets *fleets, const struct target *target,
@@ -106,8 +152,7 @@ json_t *admin_backend(struct admin_call *call, const char *const *words)
 {
     struct fleets *fleets = &call->instance->fleets;
     struct target target = target_parse(call->instance, words[0] ? words[0] : "");
-    struct search start = {.fleets = fleets, .target = words[0] ? &target : NULL};
-    struct search search = start;
+    struct search search = {.fleets = fleets, .target = words[0] ? &target : NULL};
     struct change change;
 
     if (!parse_change(words + (words[0] != NULL), &change))
@@ -120,5 +165,6 @@ json_t *admin_backend(struct admin_call *call, const char *const *words)
     for (; member && change.kind != CHANGE_NONE; member = search_next(&search))
         apply(member, &change);
     fleets_refresh(fleets);
-    return list(start);
+    call->reply(call, list_backends(call->instance, search.target));
+    return ADMIN_LATER;
 }

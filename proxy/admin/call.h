@@ -3,18 +3,22 @@
 
 #include <jansson.h>
 
+#include "admin/reply.h"
 #include "control/instance.h"
+
+/* Calls that may wait for the workers at once. More would leave no place for a probe. */
+#define ADMIN_MOST_WAITING 6
 
 struct admin_call {
     struct instance *instance;
     int fd;
-    /* Takes over the reply, and ends the call. */
-    void (*reply)(struct admin_call *call, json_t *reply);
+    /* Takes over the reply, and ends the call. NULL hangs up. */
+    void (*reply)(struct admin_call *call, struct admin_reply *reply);
     struct admin_call **held_at; /* if set, it is cleared when the client is gone */
 };
 
-/* `words` are the arguments, ended by NULL. Returns the reply, or NULL to hang up; or
- * ADMIN_LATER after setting `held_at`, to call `reply` from the loop. */
+/* `words` are the arguments, ended by NULL. Returns a reply of bounded size, or NULL to hang up. Or
+ * it returns ADMIN_LATER: it has called `reply`, or has set `held_at` to call it from the loop. */
 typedef json_t *admin_function(struct admin_call *call, const char *const *words);
 #define ADMIN_LATER json_null()
 

@@ -12,6 +12,7 @@
 struct doorway {
     struct evconnlistener *listener;
     struct event *resume;
+    const void *argument;
     LIST_ENTRY(doorway) link;
 };
 
@@ -59,9 +60,22 @@ struct evconnlistener *doorway_open(struct event_base *base, int fd, evconnliste
         return NULL;
     }
     doorway->resume = resume;
+    doorway->argument = argument;
     evconnlistener_set_error_cb(doorway->listener, on_error);
     LIST_INSERT_HEAD(&doorways, doorway, link);
     return doorway->listener;
+}
+
+void doorways_pause(const void *argument, bool is_paused)
+{
+    struct doorway *doorway;
+
+    LIST_FOREACH (doorway, &doorways, link) {
+        if (doorway->argument != argument)
+            continue;
+        event_del(doorway->resume);
+        (is_paused ? evconnlistener_disable : evconnlistener_enable)(doorway->listener);
+    }
 }
 
 void doorway_forget(struct evconnlistener *listener)

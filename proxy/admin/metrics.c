@@ -1,8 +1,10 @@
 #include "admin/metrics.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#include "base/util.h"
+#include "admin/status.h"
+#include "admin/values.h"
 
 #define PROCESS (1U << SCOPE_PROCESS)
 #define WORKER (1U << SCOPE_WORKER)
@@ -92,167 +94,178 @@ const struct metric *metric_at(size_t index)
     return index < ARRAY_SIZE(metrics) ? &metrics[index] : NULL;
 }
 
-/* One thing in the status, under one metric. */
+/* Two escaped names, and our own words. */
+#define LABELS_SIZE (4 * TEXT_LINE_SIZE + 64)
+#define LINE_SIZE (LABELS_SIZE + 512)
+
+/* Each line but the first begins with the newline of the one before. So a reply that is cut between
+ * two pieces ends within a line, which Prometheus rejects even if the transport cannot tell. */
+struct metrics_reply {
+    struct admin_reply reply;
+    struct checklist items;
+    const struct metric *metric; /* NULL before the first */
+};
+
+/* One item of the status, under one metric. */
 struct series {
-    FILE *output;
+    struct evbuffer *output;
     const char *prefix;
     const char *name;
     const char *labels; /* each followed by a comma */
+    bool has_failed;
 };
 
-/* The status has only printable ASCII, so quotes and backslashes are all there is to escape. */
-static void put_label(FILE *output, const char *name, const json_t *value)
+/* Returns the end. A safe text is printable ASCII, so only quotes and backslashes need escaping. */
+static char *put_label(char *end, const char *name, const char *value)
 {
-    fputs_unlocked(name, output);
-    fputs_unlocked("=\"", output);
-    if (json_is_integer(value))
-        fprintf(output, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-    for (const char *next = json_string_value(value); next && *next; next++) {
+    char line[TEXT_LINE_SIZE];
+
+    end = stpcpy(stpcpy(end, name), "=\"");
+    for (const char *next = safe_text(value, line); *next; next++) {
         if (*next == '"' || *next == '\\')
-            fputc_unlocked('\\', output);
-        fputc_unlocked(*next, output);
+            *end++ = '\\';
+        *end++ = *next;
     }
-    fputs_unlocked("\",", output);
+    return stpcpy(end, "\",");
 }
 
-/* `more` is like the series' own labels. */
-static void put_sample(const struct series *series, const char *suffix, const char *more,
-                       const json_t *value)
+static void put_item_labels(char labels[LABELS_SIZE], const struct instance *instance,
+                            const struct item *item)
 {
-    FILE *output = series->output;
-    size_t own = strlen(series->labels);
-    size_t extra = strlen(more);
-
-    if (!value) /* memory ran out, and a 0 would look like a restart */
-        return;
-    fputs_unlocked(series->prefix, output);
-    fputs_unlocked(series->name, output);
-    fputs_unlocked(suffix, output);
-    if (own + extra > 0) {
-        fputc_unlocked('{', output);
-        fwrite_unlocked(series->labels, 1, own - (extra == 0), output);
-        fwrite_unlocked(more, 1, extra - (extra > 0), output);
-        fputc_unlocked('}', output);
-    }
-    if (json_is_real(value))
-        fprintf(output, " %.15g\n", json_real_value(value));
-    else
-        fprintf(output, " %" JSON_INTEGER_FORMAT "\n",
-                json_integer_value(value) + json_is_true(value) +
-                    (json_int_t)json_array_size(value));
+    *labels = '\0';
+    if (item->scope == SCOPE_WORKER)
+        snprintf(labels, LABELS_SIZE, "worker=\"%zu\",", item->index);
+    else if (item->scope == SCOPE_LISTENER)
+        put_label(labels, "listener", instance->snapshot->policies[item->index].listener->name);
+    else if (item->scope != SCOPE_PROCESS)
+        labels = put_label(labels, "pool", item->fleet->roster->name);
+    if (item->scope == SCOPE_BACKEND)
+        put_label(labels, "backend", item->member->backend->name);
 }
 
-/* The names of these members, and the words, are our own and need no escaping. */
-static void put_members(const struct series *series, const char *suffix, const char *label,
+/* `label` is one more than the series has, with `word` as its value, or NULL. */
+static void put_sample(struct series *series, const char *suffix, const char *label,
+                       const char *word, const json_t *value)
+{
+    json_int_t number = json_integer_value(value) + json_is_true(value);
+    char line[LINE_SIZE];
+    char *end = stpcpy(stpcpy(stpcpy(stpcpy(line, "\n"), series->prefix), series->name), suffix);
+
+    if (*series->labels || label) {
+        end = stpcpy(stpcpy(end, "{"), series->labels);
+        end = label ? put_label(end, label, word) : end;
+        end[-1] = '}';
+    }
+    end = stpcpy(end, number < 0 ? " -" : " ");
+    if (json_is_real(value))
+        end += sprintf(end, "%.15g", json_real_value(value));
+    else
+        end = text_put_number(end, (uint64_t)llabs(number));
+    /* Without a value memory has run out, and a 0 would look like a restart. */
+    series->has_failed |= !value || evbuffer_add(series->output, line, (size_t)(end - line)) < 0;
+}
+
+static void put_members(struct series *series, const char *suffix, const char *label,
                         json_t *numbers)
 {
     const char *name;
     json_t *value;
-    char more[128];
 
-    json_object_foreach (numbers, name, value) {
-        snprintf(more, sizeof(more), "%s=\"%s\",", label, name);
-        put_sample(series, suffix, more, value);
-    }
+    series->has_failed |= !numbers;
+    json_object_foreach (numbers, name, value)
+        put_sample(series, suffix, label, name, value);
 }
 
-static void put_series(const struct series *series, const struct metric *metric, json_t *item)
+static void put_series(struct series *series, const struct metric *metric,
+                       struct instance *instance, const struct item *item)
 {
-    json_t *value = json_object_get(item, metric->member);
+    json_t *value = status_member(instance, item, metric->member);
     const char *word =
-        json_string_value(json_is_object(value) ? json_object_get(value, "name") : value);
-    char more[128];
+        json_string_value(json_is_object(value) ? json_object_get(value, "name") : value) ?: "";
 
+    series->has_failed |= !value;
     switch (metric->shape) {
     case SHAPE_NUMBER:
-        put_sample(series, "", "", value);
+        put_sample(series, "", NULL, NULL, value);
         break;
     case SHAPE_NUMBERS:
         put_members(series, "", metric->labels, value);
         break;
     case SHAPE_WORD:
-        snprintf(more, sizeof(more), "%s=\"%s\",", metric->labels, word ? word : "");
-        put_sample(series, "", more, json_true());
+        put_sample(series, "", metric->labels, word, json_true());
         break;
     case SHAPE_IS_UP:
-        put_sample(series, "", "", json_boolean(word && strcmp(word, "up") == 0));
+        put_sample(series, "", NULL, NULL, json_boolean(strcmp(word, "up") == 0));
         break;
     case SHAPE_BYTES:
         put_members(series, "", "direction=\"in\",path", value);
-        put_members(series, "", "direction=\"out\",path", json_object_get(item, "bytes_out"));
+        json_decref(value);
+        value = status_member(instance, item, "bytes_out");
+        put_members(series, "", "direction=\"out\",path", value);
         break;
     case SHAPE_HISTOGRAM:
         put_members(series, "_bucket", "le", json_object_get(value, "buckets"));
-        put_sample(series, "_sum", "", json_object_get(value, "sum"));
-        put_sample(series, "_count", "", json_object_get(value, "count"));
+        put_sample(series, "_sum", NULL, NULL, json_object_get(value, "sum"));
+        put_sample(series, "_count", NULL, NULL, json_object_get(value, "count"));
         break;
     }
+    json_decref(value);
 }
 
-/* Adds each item to `found`, and its labels as one string to `labels`. */
-static void gather(json_t *items, const char *label, const json_t *pool, json_t *found,
-                   FILE *labels)
+/* Moves on to the scope's next metric, or to the first of the next scope. */
+static enum reply_progress begin_metric(struct metrics_reply *scrape, struct evbuffer *output)
 {
-    size_t index;
-    json_t *item;
+    const char *newline = scrape->metric ? "\n" : "";
+    const struct metric *metric = scrape->metric ? scrape->metric + 1 : metrics;
+    enum scope scope = scrape->items.scope;
 
-    json_array_foreach (items, index, item) {
-        if (json_array_append(found, item) < 0)
-            continue;
-        if (pool)
-            put_label(labels, "pool", json_object_get(pool, "name"));
-        put_label(labels, label, json_object_get(item, "name") ?: json_object_get(item, "id"));
-        fputc_unlocked('\0', labels);
-    }
-}
-
-static void gather_scope(json_t *status, enum scope scope, json_t *found, FILE *labels)
-{
-    static const char *const lists[] = {NULL, "workers", "listeners", "pools"};
-    size_t index;
-    json_t *pool;
-
-    if (scope == SCOPE_PROCESS)
-        json_array_append(found, status);
-    else if (scope != SCOPE_BACKEND)
-        gather(json_object_get(status, lists[scope]), scopes[scope].labels, NULL, found, labels);
-    else
-        json_array_foreach (json_object_get(status, "pools"), index, pool)
-            gather(json_object_get(pool, "backends"), "backend", pool, found, labels);
-}
-
-static bool write_scope(json_t *status, enum scope scope, FILE *output)
-{
-    json_t *items = json_array();
-    char *labels = NULL;
-    size_t size;
-    FILE *stream = open_memstream(&labels, &size);
-
-    if (stream)
-        gather_scope(status, scope, items, stream);
-    bool gathered = stream && !(ferror(stream) | fclose(stream)) && items;
-    for (const struct metric *metric = metrics; gathered && metric < metrics + ARRAY_SIZE(metrics);
-         metric++) {
-        struct series series = {output, scopes[scope].prefix, metric->name, labels};
-
-        if (!(metric->scopes & 1U << scope))
-            continue;
-        fprintf(output, "# HELP %s%s %s\n# TYPE %s%s %s\n", series.prefix, metric->name,
-                metric->help, series.prefix, metric->name, metric->type);
-        for (size_t index = 0; index < json_array_size(items); index++) {
-            put_series(&series, metric, json_array_get(items, index));
-            series.labels += strlen(series.labels) + 1;
+    for (;; metric++) {
+        if (metric == metrics + ARRAY_SIZE(metrics)) {
+            if (++scope == SCOPE_COUNT)
+                return reply_add_text(output, "\n") == REPLY_MORE ? REPLY_DONE : REPLY_FAILED;
+            metric = metrics;
         }
+        if (metric->scopes & 1U << scope)
+            break;
     }
-    free(labels);
-    json_decref(items);
-    return gathered;
+    scrape->metric = metric;
+    checklist_start(&scrape->items, scope, NULL);
+    return evbuffer_add_printf(output, "%s# HELP %s%s %s\n# TYPE %s%s %s", newline,
+                               scopes[scope].prefix, metric->name, metric->help,
+                               scopes[scope].prefix, metric->name, metric->type) < 0
+               ? REPLY_FAILED
+               : REPLY_MORE;
 }
 
-bool metrics_write(json_t *status, FILE *output)
+static enum reply_progress write_item(struct admin_reply *reply, struct evbuffer *output)
 {
-    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
-        if (!write_scope(status, scope, output))
-            return false;
-    return !ferror(output);
+    struct metrics_reply *scrape = (struct metrics_reply *)reply;
+    struct instance *instance = scrape->items.instance;
+    char labels[LABELS_SIZE];
+    struct item item;
+
+    if (!scrape->metric || !checklist_next(&scrape->items, &item))
+        return begin_metric(scrape, output);
+    struct series series = {output, scopes[item.scope].prefix, scrape->metric->name, labels, false};
+    put_item_labels(labels, instance, &item);
+    put_series(&series, scrape->metric, instance, &item);
+    return series.has_failed ? REPLY_FAILED : REPLY_MORE;
+}
+
+static void destroy(struct admin_reply *reply)
+{
+    checklist_close(&((struct metrics_reply *)reply)->items);
+    free(reply);
+}
+
+struct admin_reply *metrics_reply(struct instance *instance)
+{
+    struct metrics_reply *scrape = calloc(1, sizeof(*scrape));
+
+    if (!scrape || !checklist_open(&scrape->items, instance)) {
+        free(scrape);
+        return NULL;
+    }
+    scrape->reply = (struct admin_reply){write_item, destroy};
+    return &scrape->reply;
 }

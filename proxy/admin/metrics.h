@@ -1,14 +1,11 @@
 /* The status, in Prometheus's text format. */
 #pragma once
 
-#include <jansson.h>
-#include <stdbool.h>
-#include <stdio.h>
-
-enum scope { SCOPE_PROCESS, SCOPE_WORKER, SCOPE_LISTENER, SCOPE_POOL, SCOPE_BACKEND, SCOPE_COUNT };
+#include "admin/checklist.h"
+#include "admin/reply.h"
 
 enum shape {
-    SHAPE_NUMBER,  /* also a boolean, or the length of an array */
+    SHAPE_NUMBER,  /* also a boolean */
     SHAPE_NUMBERS, /* an object, with a series for each member */
     SHAPE_WORD,    /* a text, or an object's `name`, as the label of a series that is 1 */
     SHAPE_IS_UP,   /* 1 if the text is "up" */
@@ -36,5 +33,5 @@ extern const struct scope_info scopes[SCOPE_COUNT];
 /* A row of the table of metrics; NULL past its end. */
 const struct metric *metric_at(size_t index);
 
-/* False if out of memory. */
-bool metrics_write(json_t *status, FILE *output);
+/* All metrics, one after another. NULL if out of memory. */
+struct admin_reply *metrics_reply(struct instance *instance);

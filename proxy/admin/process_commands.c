@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "admin/call.h"
-#include "admin/status.h"
+#include "admin/status_json.h"
 #include "admin/values.h"
 #include "control/giving.h"
 #include "control/reload.h"
@@ -16,7 +16,8 @@
 json_t *admin_status(struct admin_call *call, const char *const *words)
 {
     (void)words;
-    return status_report(call->instance);
+    call->reply(call, status_json_reply(call->instance));
+    return ADMIN_LATER;
 }
 
 json_t *admin_ready(struct admin_call *call, const char *const *words)

@@ -1,63 +1,58 @@
 #include "admin/server.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <unistd.h>
 
 #include "admin/commands.h"
 #include "admin/doorway.h"
-#include "admin/values.h"
-#include "base/clock.h"
 
-#define MAX_CLIENTS 8
+#define SAFE_READERS 6
 #define MAX_REQUEST_SIZE (4 * KIB)
-#define CLIENT_TIMEOUT_MS 3000 /* less than a client waits, so idle ones cannot lock it out */
+
+_Static_assert(SAFE_READERS + ADMIN_MOST_WAITING + 2 <= ADMIN_CLIENTS, "newcomers need places");
 
 struct admin_client {
+    struct visitor visitor;
     struct admin_call call;
-    struct admin_server *server;
-    struct bufferevent *stream;
-    LIST_ENTRY(admin_client) link;
 };
 
-static void close_client(struct admin_client *client)
+static void close_client(struct visitor *visitor)
 {
+    struct admin_client *client = CONTAINER_OF(visitor, struct admin_client, visitor);
+
     if (client->call.held_at)
         *client->call.held_at = NULL;
-    client->server->client_count--;
-    if (client->server->listener)
-        evconnlistener_enable(client->server->listener);
-    LIST_REMOVE(client, link);
-    bufferevent_free(client->stream);
+    crowd_leave(visitor);
+    bufferevent_free(visitor->stream);
     free(client);
 }
 
-static void on_client_event(struct bufferevent *stream, short events, void *client)
+static void on_client_event(struct bufferevent *stream, short events, void *visitor)
 {
     (void)stream, (void)events;
-    close_client(client);
+    close_client(visitor);
 }
 
-static void on_reply_sent(struct bufferevent *stream, void *client)
+static void write_piece(struct bufferevent *stream, void *argument)
 {
-    (void)stream;
-    close_client(client);
+    struct visitor *visitor = argument;
+
+    if (!visitor->reply ||
+        visitor_next_piece(visitor, bufferevent_get_output(stream)) == REPLY_FAILED)
+        close_client(visitor);
 }
 
-static void send_reply(struct admin_call *call, json_t *reply)
+static void send_reply(struct admin_call *call, struct admin_reply *reply)
 {
-    struct admin_client *client = CONTAINER_OF(call, struct admin_client, call);
+    struct visitor *visitor = &CONTAINER_OF(call, struct admin_client, call)->visitor;
 
-    event_base_update_cache_time(call->instance->base); /* or a slow command would time it out */
-    bufferevent_setcb(client->stream, NULL, on_reply_sent, on_client_event, client);
-    if (append_json(bufferevent_get_output(client->stream), reply) < 0)
-        close_client(client);
-    json_decref(reply);
+    visitor_answer(visitor, reply);
+    bufferevent_setcb(visitor->stream, NULL, write_piece, on_client_event, visitor);
+    write_piece(visitor->stream, visitor);
 }
 
-static void on_input(struct bufferevent *stream, void *argument)
+static void on_input(struct bufferevent *stream, void *visitor)
 {
-    struct admin_client *client = argument;
+    struct admin_client *client = CONTAINER_OF(visitor, struct admin_client, visitor);
     struct evbuffer *input = bufferevent_get_input(stream);
     size_t length = 0;
     char *line = evbuffer_readln(input, &length, EVBUFFER_EOL_LF);
@@ -65,36 +60,34 @@ static void on_input(struct bufferevent *stream, void *argument)
     if (!line && evbuffer_get_length(input) < MAX_REQUEST_SIZE)
         return;
     bufferevent_disable(stream, EV_READ);
+    client->visitor.phase = VISITOR_WAITING;
     json_t *reply = line ? admin_answer(&client->call, line, length)
                          : admin_refuse("a request may have 4 KiB at most");
     if (reply != ADMIN_LATER)
-        send_reply(&client->call, reply);
+        send_reply(&client->call, reply_from_json(reply));
     free(line);
 }
 
 static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *peer, int length,
-                      void *argument)
+                      void *crowd)
 {
-    struct admin_server *server = argument;
-    struct timeval timeout = clock_timeval(CLIENT_TIMEOUT_MS);
+    struct instance *instance = CONTAINER_OF(crowd, struct admin_server, crowd)->instance;
     struct admin_client *client = malloc(sizeof(*client));
     struct bufferevent *stream =
-        client ? bufferevent_socket_new(server->instance->base, fd, BEV_OPT_CLOSE_ON_FREE) : NULL;
+        client ? bufferevent_socket_new(instance->base, fd, BEV_OPT_CLOSE_ON_FREE) : NULL;
 
-    (void)peer, (void)length;
-    if (!stream) {
+    (void)listener, (void)peer, (void)length;
+    if (!stream || !crowd_join(crowd, &client->visitor, stream)) {
+        if (stream)
+            bufferevent_free(stream);
+        else
+            close(fd);
         free(client);
-        close(fd);
         return;
     }
-    *client = (struct admin_client){
-        {server->instance, fd, send_reply, NULL}, .server = server, .stream = stream};
-    LIST_INSERT_HEAD(&server->clients, client, link);
-    if (++server->client_count >= MAX_CLIENTS)
-        evconnlistener_disable(listener);
-    bufferevent_setcb(stream, on_input, NULL, on_client_event, client);
+    client->call = (struct admin_call){instance, fd, send_reply, NULL};
+    bufferevent_setcb(stream, on_input, NULL, on_client_event, &client->visitor);
     bufferevent_setwatermark(stream, EV_READ, 0, MAX_REQUEST_SIZE);
-    bufferevent_set_timeouts(stream, &timeout, &timeout);
     bufferevent_enable(stream, EV_READ);
 }
 
@@ -109,22 +102,24 @@ static void stop_listening(struct admin_server *server)
 
 void admin_server_follow(struct admin_server *server, struct instance *instance)
 {
+    static const struct crowd_rules rules = {ADMIN_CLIENTS, SAFE_READERS, NULL, close_client};
     const struct binding *binding;
 
     server->instance = instance;
     stop_listening(server);
-    STAILQ_FOREACH (binding, &instance->bindings, link)
-        if (binding->role == BINDING_ADMIN &&
-            !(server->listener =
-                  doorway_open(instance->base, binding_fds(binding)[0], on_accept, server)))
+    STAILQ_FOREACH (binding, &instance->bindings, link) {
+        if (binding->role != BINDING_ADMIN)
+            continue;
+        if (crowd_open(&server->crowd, instance->base, &rules))
+            server->listener =
+                doorway_open(instance->base, binding_fds(binding)[0], on_accept, &server->crowd);
+        if (!server->listener)
             log_error("cannot serve the admin socket: out of descriptors or memory");
+    }
 }
 
 void admin_server_close(struct admin_server *server)
 {
-    for (struct admin_client *client = LIST_FIRST(&server->clients), *next; client; client = next) {
-        next = LIST_NEXT(client, link);
-        close_client(client);
-    }
     stop_listening(server);
+    crowd_close(&server->crowd);
 }

@@ -1,22 +1,37 @@
-/* ctl sessions and ctl kill: each worker looks through its own, and the answers are put together.
+/*
+ * ctl sessions and ctl kill: each worker looks through its own, and the answers are put together.
+ * A listing is sorted, so it holds a record of each session that it shows, within the ledger.
  */
+#include <stdlib.h>
 #include <string.h>
 
 #include "admin/filter.h"
 #include "admin/values.h"
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/ledger.h"
 #include "worker/survey.h"
 
 #define PATIENCE_MS 2000 /* for a stalled worker; less than a client waits */
+#define RESERVE_STEP (4 * KIB)
+#define RECORD_OVERHEAD 48  /* malloc's, and pointers to it while arrays grow and are sorted */
+#define LARGEST_PRUNED 1000 /* a worker sorts twice that many without a noticeable pause */
+
+/* Copies of records, and what is reserved for them. */
+struct rows {
+    struct record **records;
+    size_t count;
+    int64_t used;
+    int64_t reserved;
+};
 
 /* The worker's, until `is_done`. */
 struct share {
     struct survey survey;
     struct inquiry *inquiry;
-    struct record **records;
-    size_t count;
+    struct rows rows;
     int64_t matched;
+    bool lacks_memory;
     bool is_done;
 };
 
@@ -27,32 +42,53 @@ struct inquiry {
     struct event *deadline;
     size_t pending;
     size_t share_count;
+    bool is_answered;
     struct share shares[];
 };
 
-static void keep(struct share *share, const struct record *record)
-{
-    struct record **records = array_grow(share->records, share->count, sizeof(struct record *));
+struct listing {
+    struct admin_reply reply;
+    json_t *head; /* the members before `sessions`, until they are written */
+    struct rows rows;
+    size_t written;
+};
 
-    if (!records)
-        return;
-    share->records = records;
-    struct record *copy = malloc(record->size);
-    if (copy)
-        share->records[share->count++] = memcpy(copy, record, record->size);
+static _Atomic int64_t all_reserved;
+static size_t unanswered;
+
+/* Listings together take half of what is available at most, so that unread ones leave room for a
+ * reload. */
+static bool reserve(struct rows *rows, int64_t bytes)
+{
+    if (rows->used + bytes > rows->reserved) {
+        int64_t more = roundup(bytes, RESERVE_STEP);
+
+        if (all_reserved + more > ledger_available() || !ledger_reserve(more))
+            return false;
+        all_reserved += more;
+        rows->reserved += more;
+    }
+    rows->used += bytes;
+    return true;
 }
 
-static enum close_reason visit(struct survey *survey, const struct record *record,
-                               const struct backend *backend)
+static void truncate_rows(struct rows *rows, size_t count)
 {
-    struct share *share = CONTAINER_OF(survey, struct share, survey);
+    while (rows->count > count) {
+        struct record *record = rows->records[--rows->count];
 
-    if (!filter_matches(&share->inquiry->filter, record, backend))
-        return SURVEY_KEEP;
-    share->matched++;
-    if (!share->inquiry->kills && share->count < MOST_LISTED)
-        keep(share, record);
-    return share->inquiry->kills ? CLOSE_KILLED : SURVEY_KEEP;
+        rows->used -= record->size + RECORD_OVERHEAD;
+        free(record);
+    }
+}
+
+static void clear_rows(struct rows *rows)
+{
+    truncate_rows(rows, 0);
+    free(rows->records);
+    ledger_release(rows->reserved);
+    all_reserved -= rows->reserved;
+    *rows = (struct rows){0};
 }
 
 static int64_t measure(const struct record *record, enum sort_key key)
@@ -68,6 +104,50 @@ static int compare_records(const void *first, const void *second, void *key)
     int64_t right = measure(*(struct record *const *)second, *(enum sort_key *)key);
 
     return (left < right) - (left > right);
+}
+
+/* Sorts them, and keeps as many as the filter allows. */
+static void rank(struct rows *rows, struct filter *filter)
+{
+    if (rows->count > 1)
+        qsort_r(rows->records, rows->count, sizeof(struct record *), compare_records,
+                &filter->sort);
+    truncate_rows(rows, filter->limit < 0 ? MOST_LISTED : (size_t)filter->limit);
+}
+
+/* False if there is no memory for it. */
+static bool keep(struct rows *rows, const struct record *record, struct filter *filter)
+{
+    /* So a short listing, such as top's, is cheap with any number of sessions. */
+    if (filter->limit >= 0 && filter->limit <= LARGEST_PRUNED &&
+        rows->count > 2 * (size_t)filter->limit)
+        rank(rows, filter);
+    if (!reserve(rows, record->size + RECORD_OVERHEAD))
+        return false;
+    struct record **records = array_grow(rows->records, rows->count, sizeof(struct record *));
+    if (!records)
+        return false;
+    rows->records = records;
+    struct record *copy = malloc(record->size);
+    if (copy)
+        records[rows->count++] = memcpy(copy, record, record->size);
+    return copy;
+}
+
+static enum close_reason visit(struct survey *survey, const struct record *record,
+                               const struct backend *backend)
+{
+    struct share *share = CONTAINER_OF(survey, struct share, survey);
+    struct inquiry *inquiry = share->inquiry;
+
+    if (!filter_matches(&inquiry->filter, record, backend))
+        return SURVEY_KEEP;
+    share->matched++;
+    if (inquiry->kills)
+        return CLOSE_KILLED;
+    if (!share->lacks_memory && share->rows.count < MOST_LISTED)
+        share->lacks_memory = !keep(&share->rows, record, &inquiry->filter);
+    return SURVEY_KEEP;
 }
 
 static json_t *report_session(const struct record *record)
@@ -92,47 +172,107 @@ static json_t *report_session(const struct record *record)
     return report;
 }
 
-static json_t *list_sessions(struct inquiry *inquiry, int64_t matched)
+static enum reply_progress write_session(struct admin_reply *reply, struct evbuffer *output)
 {
-    struct record **records = calloc((size_t)matched + 1, sizeof(struct record *));
-    size_t limit = inquiry->filter.limit < 0 ? MOST_LISTED : (size_t)inquiry->filter.limit;
-    json_t *list = records ? json_array() : NULL;
-    size_t count = 0;
+    struct listing *listing = (struct listing *)reply;
+    json_t *head = listing->head;
 
-    for (const struct share *share = inquiry->shares;
-         records && share < inquiry->shares + inquiry->share_count; share++)
-        for (size_t index = 0; share->is_done && index < share->count; index++)
-            records[count++] = share->records[index];
-    if (records)
-        qsort_r(records, count, sizeof(struct record *), compare_records, &inquiry->filter.sort);
-    for (size_t index = 0; index < MIN(count, limit); index++)
-        json_array_append_new(list, report_session(records[index]));
-    free(records);
-    return list;
+    listing->head = NULL;
+    if (head)
+        return reply_open_array(output, head, "sessions");
+    if (listing->written == listing->rows.count)
+        return reply_close(output);
+    return reply_add_element(output, report_session(listing->rows.records[listing->written]),
+                             &listing->written);
 }
 
+static void destroy_listing(struct admin_reply *reply)
+{
+    struct listing *listing = (struct listing *)reply;
+
+    json_decref(listing->head);
+    clear_rows(&listing->rows);
+    free(listing);
+}
+
+/* Moves the records of the shares that are done into `all`. False if memory was short. */
+static bool join_shares(struct inquiry *inquiry, struct rows *all)
+{
+    struct share *end = inquiry->shares + inquiry->share_count;
+    size_t count = 0;
+
+    for (const struct share *share = inquiry->shares; share < end; share++) {
+        if (share->is_done && share->lacks_memory)
+            return false;
+        count += share->is_done ? share->rows.count : 0;
+    }
+    if (!(all->records = calloc(count + 1, sizeof(struct record *))))
+        return false;
+    for (struct share *share = inquiry->shares; share < end; share++) {
+        if (!share->is_done)
+            continue;
+        for (size_t index = 0; index < share->rows.count; index++)
+            all->records[all->count++] = share->rows.records[index];
+        all->used += share->rows.used;
+        all->reserved += share->rows.reserved;
+        free(share->rows.records);
+        share->rows = (struct rows){0};
+    }
+    return true;
+}
+
+/* Takes over `head`. */
+static struct admin_reply *list_sessions(struct inquiry *inquiry, json_t *head, int64_t matched)
+{
+    struct listing *listing = head ? calloc(1, sizeof(*listing)) : NULL;
+
+    if (!listing || !join_shares(inquiry, &listing->rows)) {
+        free(listing);
+        json_decref(head);
+        return reply_from_json(admin_refuse(
+            "there is not enough memory to list %ld sessions; add a filter, or limit=100",
+            (long)matched));
+    }
+    listing->reply = (struct admin_reply){write_session, destroy_listing};
+    listing->head = head;
+    rank(&listing->rows, &inquiry->filter);
+    return &listing->reply;
+}
+
+static struct admin_reply *make_reply(struct inquiry *inquiry)
+{
+    json_t *head = json_object();
+    int64_t matched = 0;
+
+    for (size_t index = 0; index < inquiry->share_count; index++)
+        matched += inquiry->shares[index].is_done ? inquiry->shares[index].matched : 0;
+    set_number(head, inquiry->kills ? "killed" : "matched", matched);
+    if (inquiry->pending > 0)
+        set_number(head, "stalled_workers", (int64_t)inquiry->pending);
+    if (!inquiry->kills)
+        return list_sessions(inquiry, head, matched);
+    if (matched > 0)
+        log_info("an operator has killed sessions: %ld", (long)matched);
+    else if (*inquiry->filter.id && inquiry->pending == 0)
+        set_text(head, "error", "there is no session with that id");
+    return reply_from_json(head);
+}
+
+/* Answers unless that is done, and frees the records that the workers have let go of. */
 static void answer(struct inquiry *inquiry)
 {
     struct admin_call *call = inquiry->call;
-    json_t *reply = call ? json_object() : NULL;
-    int64_t matched = 0;
 
-    if (!call)
-        return;
-    for (size_t index = 0; index < inquiry->share_count; index++)
-        matched += inquiry->shares[index].is_done ? inquiry->shares[index].matched : 0;
-    set_number(reply, inquiry->kills ? "killed" : "matched", matched);
-    if (inquiry->pending > 0)
-        set_number(reply, "stalled_workers", (int64_t)inquiry->pending);
-    if (!inquiry->kills)
-        set_value(reply, "sessions", list_sessions(inquiry, matched));
-    else if (matched > 0)
-        log_info("an operator has killed sessions: %ld", (long)matched);
-    if (inquiry->kills && matched == 0 && *inquiry->filter.id && inquiry->pending == 0)
-        set_text(reply, "error", "there is no session with that id");
-    call->held_at = NULL;
+    unanswered -= !inquiry->is_answered;
+    inquiry->is_answered = true;
     inquiry->call = NULL;
-    call->reply(call, reply);
+    if (call) {
+        call->held_at = NULL;
+        call->reply(call, make_reply(inquiry));
+    }
+    for (size_t index = 0; index < inquiry->share_count; index++)
+        if (inquiry->shares[index].is_done)
+            clear_rows(&inquiry->shares[index].rows);
 }
 
 static void on_deadline(int fd, short events, void *inquiry)
@@ -151,12 +291,6 @@ static void on_done(struct message *message, void *receiver)
     if (--inquiry->pending > 0)
         return;
     answer(inquiry);
-    for (struct share *share = inquiry->shares; share < inquiry->shares + inquiry->share_count;
-         share++) {
-        while (share->count > 0)
-            free(share->records[--share->count]);
-        free(share->records);
-    }
     event_free(inquiry->deadline);
     free(inquiry);
 }
@@ -171,6 +305,12 @@ static json_t *inquire(struct admin_call *call, const char *const *words, bool k
         return admin_refuse("%s", problem);
     if (kills && (!filter.is_selective || filter.limit >= 0))
         return admin_refuse("kill takes an id, a backend or other filters, and no limit");
+    if (unanswered == ADMIN_MOST_WAITING) {
+        json_t *refusal = admin_refuse("too many commands wait for the workers; try again");
+
+        set_value(refusal, "busy", json_true());
+        return refusal;
+    }
     struct inquiry *inquiry =
         malloc(sizeof(*inquiry) + shared->worker_count * sizeof(struct share));
     struct event *deadline =
@@ -179,8 +319,9 @@ static json_t *inquire(struct admin_call *call, const char *const *words, bool k
         free(inquiry);
         return NULL;
     }
-    *inquiry =
-        (struct inquiry){call, filter, kills, deadline, shared->worker_count, shared->worker_count};
+    *inquiry = (struct inquiry){
+        call, filter, kills, deadline, shared->worker_count, shared->worker_count, false};
+    unanswered++;
     call->held_at = &inquiry->call;
     clock_arm(deadline, PATIENCE_MS);
     for (size_t index = 0; index < shared->worker_count; index++) {

@@ -9,6 +9,30 @@
 #include "base/text.h"
 #include "health/entry.h"
 
+/* An item being described: all of its members, or the value of one. */
+struct description {
+    const char *only; /* NULL for all */
+    json_t *result;   /* an object, or that value */
+};
+
+static bool wants(const struct description *description, const char *name)
+{
+    return !description->only ||
+           (*description->only == *name && strcmp(description->only, name) == 0);
+}
+
+static void store(struct description *description, const char *name, json_t *value)
+{
+    if (description->only)
+        description->result = value;
+    else
+        set_value(description->result, name, value);
+}
+
+/* A macro, so that a value that is not wanted is not made. */
+#define DESCRIBE(description, name, value)                                                         \
+    (wants(description, name) ? store(description, name, value) : (void)0)
+
 static json_t *report_choice(const struct choice *choice)
 {
     json_t *report = json_object();
@@ -37,13 +61,13 @@ static json_t *report_endings(const struct counter closed[CLOSE_REASON_COUNT], b
     return report;
 }
 
-static void add_tally(json_t *report, const struct tally *tally, bool with_zeroes)
+static void describe_tally(struct description *out, const struct tally *tally, bool with_zeroes)
 {
-    set_number(report, "sessions_total", counter_get(&tally->sessions_total));
-    set_number(report, "retries", counter_get(&tally->retries));
-    set_value(report, "bytes_in", report_bytes(tally->bytes[CLIENT]));
-    set_value(report, "bytes_out", report_bytes(tally->bytes[BACKEND]));
-    set_value(report, "endings", report_endings(tally->closed, with_zeroes));
+    DESCRIBE(out, "sessions_total", json_integer(counter_get(&tally->sessions_total)));
+    DESCRIBE(out, "retries", json_integer(counter_get(&tally->retries)));
+    DESCRIBE(out, "bytes_in", report_bytes(tally->bytes[CLIENT]));
+    DESCRIBE(out, "bytes_out", report_bytes(tally->bytes[BACKEND]));
+    DESCRIBE(out, "endings", report_endings(tally->closed, with_zeroes));
 }
 
 static json_t *report_worker(size_t index, const struct worker_status *status)
@@ -57,7 +81,7 @@ static json_t *report_worker(size_t index, const struct worker_status *status)
     set_seconds(report, "cpu_seconds", status->cpu_us);
     set_seconds(report, "lag_seconds", status->lag_us);
     set_number(report, "sessions", status->sessions);
-    add_tally(report, status->tally, false);
+    describe_tally(&(struct description){.result = report}, status->tally, false);
     set_number(report, "adopted", status->adopted);
     set_number(report, "pipes_open", status->pipes_open);
     set_number(report, "pipes_lent", status->pipes_lent);
@@ -65,64 +89,57 @@ static json_t *report_worker(size_t index, const struct worker_status *status)
     return report;
 }
 
-static void add_workers(json_t *report, const struct instance *instance)
+static json_t *report_all_endings(const struct instance *instance)
 {
     struct counter closed[CLOSE_REASON_COUNT] = {0};
-    json_t *workers = json_array();
 
     for (size_t index = 0; index < instance->shared.worker_count; index++) {
-        struct worker_status status = worker_status(instance->shared.workers[index]);
+        const struct tally *tally = worker_status(instance->shared.workers[index]).tally;
 
-        json_array_append_new(workers, report_worker(index, &status));
         for (size_t reason = 0; reason < CLOSE_REASON_COUNT; reason++)
-            counter_add(&closed[reason], counter_get(&status.tally->closed[reason]));
+            counter_add(&closed[reason], counter_get(&tally->closed[reason]));
     }
-    set_value(report, "endings", report_endings(closed, true));
-    set_value(report, "workers", workers);
+    return report_endings(closed, true);
 }
 
-static json_t *report_listener(const struct policy *policy, const struct listener_config *config)
+static void describe_listener(struct description *out, const struct policy *policy)
 {
-    json_t *report = json_object();
-    json_t *binds = json_array();
-
-    set_text(report, "name", policy->listener->name);
-    for (size_t index = 0; index < config->binds.count; index++)
-        json_array_append_new(binds, safe_string(config->binds.items[index].text));
-    set_value(report, "bind", binds);
-    set_text(report, "pool", policy->pool ? policy->pool->name : NULL);
-    set_number(report, "sessions", policy->listener->sessions);
-    add_tally(report, &policy->listener->tally, true);
-    return report;
+    DESCRIBE(out, "name", safe_string(policy->listener->name));
+    DESCRIBE(out, "pool", safe_string(policy->pool ? policy->pool->name : NULL));
+    DESCRIBE(out, "sessions", json_integer(policy->listener->sessions));
+    describe_tally(out, &policy->listener->tally, true);
 }
 
-static void add_last_failure(json_t *report, const struct member *member)
+static json_t *report_last_failure(const struct member *member)
 {
     const struct backend *backend = member->backend;
     bool connects_fail = backend->failures_in_a_row > 0 && member->health == HEALTH_UP;
     char why[TEXT_LINE_SIZE];
 
-    if (backend->last_connect_error && (connects_fail || !member->last_failure)) {
-        text_print(why, "a connect failed: %s", strerror(-backend->last_connect_error));
-        set_text(report, "last_failure", why);
-    } else {
-        set_text(report, "last_failure", member->last_failure);
-    }
+    if (!backend->last_connect_error || (!connects_fail && member->last_failure))
+        return safe_string(member->last_failure);
+    text_print(why, "a connect failed: %s", strerror(-backend->last_connect_error));
+    return safe_string(why);
 }
 
-void status_describe_member(json_t *report, const struct member *member)
+static void describe_backend(struct description *out, const struct member *member)
 {
     const struct backend *backend = member->backend;
     char address[ADDRESS_TEXT_SIZE];
 
-    set_text(report, "name", backend->name);
-    set_text(report, "address", address_format(&backend->address, address));
-    set_text(report, "state", member_state(member));
-    set_value(report, "serving", json_boolean(backend->is_usable));
-    set_number(report, "weight", member_weight(member));
-    set_number(report, "sessions", backend->sessions);
-    set_number(report, "connect_failures", backend->connect_failures);
-    add_last_failure(report, member);
+    DESCRIBE(out, "name", safe_string(backend->name));
+    DESCRIBE(out, "address", safe_string(address_format(&backend->address, address)));
+    DESCRIBE(out, "state", safe_string(member_state(member)));
+    DESCRIBE(out, "serving", json_boolean(backend->is_usable));
+    DESCRIBE(out, "weight", json_integer(member_weight(member)));
+    DESCRIBE(out, "sessions", json_integer(backend->sessions));
+    DESCRIBE(out, "connect_failures", json_integer(backend->connect_failures));
+    DESCRIBE(out, "last_failure", report_last_failure(member));
+}
+
+void status_add_backend(json_t *object, const struct member *member)
+{
+    describe_backend(&(struct description){.result = object}, member);
 }
 
 /* Each bucket counts all that are at most its bound. */
@@ -146,71 +163,47 @@ static json_t *report_histogram(const struct histogram *histogram, const int64_t
     return report;
 }
 
-static void add_members(json_t *report, const struct fleet *fleet)
+static int64_t count_backends(const struct fleet *fleet, bool only_serving)
 {
     struct member_walk walk = {.fleet = fleet};
-    json_t *backends = json_array();
-    json_t *unresolved = json_array();
-    int64_t serving = 0;
+    int64_t count = 0;
 
-    for (const struct member *member; (member = member_walk_next(&walk));) {
-        json_t *backend = json_object();
-
-        status_describe_member(backend, member);
-        add_tally(backend, &member->backend->tally, false);
-        json_array_append_new(backends, backend);
-        serving += member->backend->is_usable;
-    }
-    for (size_t index = 0; index < fleet->entry_count; index++) {
-        const struct entry *entry = fleet->entries[index];
-
-        if (entry->problem)
-            json_array_append_new(unresolved,
-                                  json_pack("{so so}", "name", safe_string(entry->config->label),
-                                            "problem", safe_string(entry->problem)));
-    }
-    set_number(report, "serving", serving);
-    set_value(report, "unresolved", unresolved);
-    set_value(report, "backends", backends);
+    for (const struct member *member; (member = member_walk_next(&walk));)
+        count += !only_serving || member->backend->is_usable;
+    return count;
 }
 
-static json_t *report_pool(const struct fleet *fleet)
+static int64_t count_unresolved(const struct fleet *fleet)
+{
+    int64_t count = 0;
+
+    for (size_t index = 0; index < fleet->entry_count; index++)
+        count += fleet->entries[index]->problem != NULL;
+    return count;
+}
+
+static void describe_pool(struct description *out, const struct fleet *fleet)
 {
     const struct roster *roster = fleet->roster;
-    json_t *report = json_object();
 
-    set_text(report, "name", roster->name);
-    set_text(report, "balance", fleet->pool->balancer->name);
-    set_number(report, "sessions", roster->sessions);
-    set_number(report, "queued", roster->waiting);
-    add_tally(report, &roster->tally, false);
-    set_value(report, "connect_seconds", report_histogram(&roster->connect_times, connect_bounds));
-    set_value(report, "duration_seconds", report_histogram(&roster->durations, duration_bounds));
-    add_members(report, fleet);
-    return report;
+    DESCRIBE(out, "name", safe_string(roster->name));
+    DESCRIBE(out, "balance", safe_string(fleet->pool->balancer->name));
+    DESCRIBE(out, "sessions", json_integer(roster->sessions));
+    DESCRIBE(out, "queued", json_integer(roster->waiting));
+    describe_tally(out, &roster->tally, false);
+    DESCRIBE(out, "connect_seconds", report_histogram(&roster->connect_times, connect_bounds));
+    DESCRIBE(out, "duration_seconds", report_histogram(&roster->durations, duration_bounds));
+    DESCRIBE(out, "serving", json_integer(count_backends(fleet, true)));
+    if (!out->only)
+        return;
+    DESCRIBE(out, "unresolved", json_integer(count_unresolved(fleet)));
+    DESCRIBE(out, "backends", json_integer(count_backends(fleet, false)));
 }
 
-static void add_routing(json_t *report, const struct instance *instance)
-{
-    const struct snapshot *snapshot = instance->snapshot;
-    json_t *listeners = json_array();
-    json_t *pools = json_array();
-
-    for (size_t index = 0; index < snapshot->policy_count; index++)
-        json_array_append_new(
-            listeners,
-            report_listener(&snapshot->policies[index], &instance->config->listeners.items[index]));
-    for (size_t index = 0; index < fleets_count(&instance->fleets); index++)
-        json_array_append_new(pools, report_pool(fleets_at(&instance->fleets, index)));
-    set_value(report, "listeners", listeners);
-    set_value(report, "pools", pools);
-}
-
-json_t *status_report(struct instance *instance)
+static json_t *report_process(struct instance *instance)
 {
     json_t *report = json_object();
 
-    fleets_refresh(&instance->fleets); /* so that what it shows is in force */
     set_text(report, "version", MILLRACE_VERSION);
     set_number(report, "pid", getpid());
     set_text(report, "state", instance->state == INSTANCE_SERVING ? "serving" : "draining");
@@ -229,7 +222,45 @@ json_t *status_report(struct instance *instance)
     set_number(report, "takeovers", instance->takeovers);
     set_number(report, "log_dropped_lines", log_dropped_lines());
     set_number(report, "access_log_dropped_lines", access_log_dropped_lines());
-    add_workers(report, instance);
-    add_routing(report, instance);
+    set_value(report, "endings", report_all_endings(instance));
     return report;
+}
+
+/* For the items that there can be many of. */
+static json_t *describe(const struct instance *instance, const struct item *item, const char *only)
+{
+    struct description out = {only, only ? NULL : json_object()};
+
+    if (item->scope == SCOPE_LISTENER) {
+        describe_listener(&out, &instance->snapshot->policies[item->index]);
+    } else if (item->scope == SCOPE_POOL) {
+        describe_pool(&out, item->fleet);
+    } else if (item->scope == SCOPE_BACKEND) {
+        describe_backend(&out, item->member);
+        describe_tally(&out, &item->member->backend->tally, false);
+    } else {
+        DESCRIBE(&out, "name", safe_string(item->entry->config->label));
+        DESCRIBE(&out, "problem", safe_string(item->entry->problem));
+    }
+    return out.result;
+}
+
+json_t *status_describe(struct instance *instance, const struct item *item)
+{
+    if (item->scope == SCOPE_PROCESS)
+        return report_process(instance);
+    if (item->scope != SCOPE_WORKER)
+        return describe(instance, item, NULL);
+    struct worker_status status = worker_status(instance->shared.workers[item->index]);
+    return report_worker(item->index, &status);
+}
+
+json_t *status_member(struct instance *instance, const struct item *item, const char *name)
+{
+    if (item->scope >= SCOPE_LISTENER)
+        return describe(instance, item, name);
+    json_t *all = status_describe(instance, item);
+    json_t *value = json_incref(json_object_get(all, name));
+    json_decref(all);
+    return value;
 }

@@ -3,9 +3,12 @@
 
 #include <jansson.h>
 
-#include "control/instance.h"
+#include "admin/checklist.h"
 
-/* Each is NULL if out of memory. */
-json_t *status_report(struct instance *instance);
+/* An item's members, without the lists of other items in it. NULL if out of memory. */
+json_t *status_describe(struct instance *instance, const struct item *item);
+/* The value of one of those, at a fraction of the cost. A pool's `backends` and `unresolved` give
+ * the lengths of those lists. NULL if out of memory. */
+json_t *status_member(struct instance *instance, const struct item *item, const char *name);
 /* Adds a backend's state and load to an object. */
-void status_describe_member(json_t *report, const struct member *member);
+void status_add_backend(json_t *object, const struct member *member);

@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "admin/metrics.h"
-#include "admin/status.h"
-#include "admin/values.h"
+#include "admin/status_json.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
@@ -15,39 +14,17 @@ __asm__(".section .rodata\n"
         ".previous\n");
 extern const char page_html[] __attribute__((visibility("hidden")));
 
+/* The text is a constant, so no client needs a copy. */
 static int say(struct evbuffer *body, int status, const char *text)
 {
-    return evbuffer_add(body, text, strlen(text)) == 0 ? status : HTTP_INTERNAL;
+    return evbuffer_add_reference(body, text, strlen(text), NULL, NULL) == 0 ? status
+                                                                             : HTTP_INTERNAL;
 }
 
 static int write_page(struct instance *instance, struct evbuffer *body)
 {
     (void)instance;
     return say(body, HTTP_OK, page_html);
-}
-
-static int write_json(struct instance *instance, struct evbuffer *body)
-{
-    json_t *status = status_report(instance);
-    int result = append_json(body, status);
-
-    json_decref(status);
-    return result == 0 ? HTTP_OK : HTTP_INTERNAL;
-}
-
-static ssize_t append_text(void *body, const char *text, size_t length)
-{
-    return evbuffer_add(body, text, length) == 0 ? (ssize_t)length : 0;
-}
-
-static int write_metrics(struct instance *instance, struct evbuffer *body)
-{
-    json_t *status = status_report(instance);
-    FILE *output = fopencookie(body, "w", (cookie_io_functions_t){.write = append_text});
-    bool written = status && output && metrics_write(status, output);
-
-    json_decref(status);
-    return output && fclose(output) == 0 && written ? HTTP_OK : HTTP_INTERNAL;
 }
 
 static int write_health(struct instance *instance, struct evbuffer *body)
@@ -70,21 +47,23 @@ static int write_not_found(struct instance *instance, struct evbuffer *body)
     return say(body, HTTP_NOTFOUND, "there are /, /status.json, /metrics, /healthz and /readyz\n");
 }
 
-/* The last takes any path. */
+/* The last takes any path. Each has one of the two functions. */
 static const struct page {
     const char *path;
     const char *type;
     int (*write)(struct instance *instance, struct evbuffer *body);
+    struct admin_reply *(*stream)(struct instance *instance);
 } pages[] = {
-    {"/", "text/html; charset=utf-8", write_page},
-    {"/status.json", "application/json", write_json},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
-    {"/healthz", PLAIN_TEXT, write_health},
-    {"/readyz", PLAIN_TEXT, write_readiness},
-    {NULL, PLAIN_TEXT, write_not_found},
+    {"/", "text/html; charset=utf-8", write_page, NULL},
+    {"/status.json", "application/json", NULL, status_json_reply},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", NULL, metrics_reply},
+    {"/healthz", PLAIN_TEXT, write_health, NULL},
+    {"/readyz", PLAIN_TEXT, write_readiness, NULL},
+    {NULL, PLAIN_TEXT, write_not_found, NULL},
 };
 
-void status_pages_serve(struct evhttp_request *request, void *instance)
+int status_pages_prepare(struct evhttp_request *request, struct instance *instance,
+                         struct admin_reply **reply)
 {
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
@@ -95,8 +74,11 @@ void status_pages_serve(struct evhttp_request *request, void *instance)
 
     while (page->path && (!path || strcmp(page->path, path) != 0))
         page++;
+    *reply = NULL;
     if (method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD)
-        status = page->write(instance, body);
+        status = page->write ? page->write(instance, body) : HTTP_OK;
+    if (method == EVHTTP_REQ_GET && page->stream && !(*reply = page->stream(instance)))
+        status = HTTP_INTERNAL;
     if (status == HTTP_INTERNAL || method == EVHTTP_REQ_HEAD) /* libevent 2.1 would send it */
         evbuffer_drain(body, evbuffer_get_length(body));
     evhttp_add_header(headers, "Allow", "GET, HEAD");
@@ -107,5 +89,5 @@ void status_pages_serve(struct evhttp_request *request, void *instance)
                       "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; "
                       "style-src 'unsafe-inline'; img-src data:");
     evhttp_add_header(headers, "Connection", "close");
-    evhttp_send_reply(request, status, NULL, NULL);
+    return status;
 }

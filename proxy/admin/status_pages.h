@@ -3,5 +3,10 @@
 
 #include <event2/http.h>
 
-/* For evhttp_set_gencb(), with the instance as its argument. */
-void status_pages_serve(struct evhttp_request *request, void *instance);
+#include "admin/reply.h"
+#include "control/instance.h"
+
+/* Sets the headers of the response, and returns its status code. A short body goes into the
+ * request's output buffer; for one that grows with the config it sets `reply`, and else NULL. */
+int status_pages_prepare(struct evhttp_request *request, struct instance *instance,
+                         struct admin_reply **reply);

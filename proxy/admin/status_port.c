@@ -5,86 +5,188 @@
  */
 #include "admin/status_port.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "admin/doorway.h"
 #include "admin/status_pages.h"
-#include "base/clock.h"
+#include "io/socket.h"
 
+#define SAFE_READERS 32
 #define LARGEST_REQUEST (16 * KIB)
 #define MOST_INPUT ((size_t)2 * LARGEST_REQUEST)
-#define LONGEST_CONNECTION_MS 10000
-#define TIDY_MS 20
+#define MOST_LINES 100
+#define RECEIVE_BUFFER (4 * KIB)
 
-static bool is_over(const struct status_client *client)
+_Static_assert(SAFE_READERS + 2 <= STATUS_CLIENTS, "newcomers need places");
+
+struct status_client {
+    struct visitor visitor;         /* its stream is held */
+    struct evhttp_request *request; /* while a streamed reply is unfinished */
+    size_t bytes_received;
+    size_t lines_received;
+};
+
+static bool has_evhttp_let_go(const struct visitor *visitor)
 {
     bufferevent_event_cb on_event;
 
-    bufferevent_getcb(client->stream, NULL, NULL, &on_event, NULL);
+    bufferevent_getcb(visitor->stream, NULL, NULL, &on_event, NULL);
     return !on_event;
 }
 
-static void drop(struct status_port *port, size_t index)
+/* A socket that is closed with bytes unsent would keep them, beyond the reach of any limit. */
+static bool is_over(const struct visitor *visitor)
 {
-    struct status_client *client = &port->clients[index];
-
-    if (!is_over(client))
-        bufferevent_trigger_event(client->stream, BEV_EVENT_READING | BEV_EVENT_TIMEOUT, 0);
-    bufferevent_decref(client->stream);
-    memmove(client, client + 1, (--port->client_count - index) * sizeof(*client));
+    if (!has_evhttp_let_go(visitor))
+        return false;
+    struct socket_condition socket = socket_inspect(bufferevent_getfd(visitor->stream));
+    return socket.closed || !socket.unsent;
 }
 
-/* With its input full, libevent would call evhttp again and again for a line that it cannot take.
+/* Sees input before evhttp does, which would keep some 100 bytes for each header of two, and would
+ * buffer a chunk's size line without end. */
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info, void *argument)
+{
+    struct status_client *client = argument;
+    struct evbuffer_ptr at;
+
+    if (info->n_added == 0)
+        return;
+    client->bytes_received += info->n_added;
+    evbuffer_ptr_set(input, &at, evbuffer_get_length(input) - info->n_added, EVBUFFER_PTR_SET);
+    while ((at = evbuffer_search(input, "\n", 1, &at)).pos >= 0) {
+        client->lines_received++;
+        evbuffer_ptr_set(input, &at, 1, EVBUFFER_PTR_ADD);
+    }
+    if (client->bytes_received <= MOST_INPUT && client->lines_received <= MOST_LINES)
+        return;
+    client->visitor.phase = VISITOR_REJECTED;
+    bufferevent_disable(client->visitor.stream, EV_READ);
+    evbuffer_drain(input, evbuffer_get_length(input));
+}
+
+static void drop(struct visitor *visitor)
+{
+    struct status_client *client = CONTAINER_OF(visitor, struct status_client, visitor);
+
+    if (visitor->phase != VISITOR_ASKING && !is_over(visitor)) /* before evhttp sends a FIN */
+        socket_end_for_all(bufferevent_getfd(visitor->stream), false);
+    if (!has_evhttp_let_go(visitor))
+        bufferevent_trigger_event(visitor->stream, BEV_EVENT_READING | BEV_EVENT_TIMEOUT, 0);
+    if (client->request) /* it has lost its connection, so this only frees it */
+        evhttp_send_reply_end(client->request);
+    evbuffer_remove_cb(bufferevent_get_input(visitor->stream), on_input, client);
+    crowd_leave(visitor);
+    bufferevent_decref(visitor->stream);
+    free(client);
+}
+
+/* Without memory it returns NULL. evhttp then makes a stream of its own, which gets only an error.
  */
-static bool is_clogged(const struct status_client *client)
+static struct bufferevent *make_stream(struct event_base *base, void *crowd)
 {
-    return evbuffer_get_length(bufferevent_get_input(client->stream)) >= MOST_INPUT;
+    struct status_client *client = calloc(1, sizeof(*client));
+    struct bufferevent *stream =
+        client ? bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE) : NULL;
+
+    if (stream && evbuffer_add_cb(bufferevent_get_input(stream), on_input, client) &&
+        crowd_join(crowd, &client->visitor, stream)) {
+        bufferevent_incref(stream);
+        return stream;
+    }
+    if (stream)
+        bufferevent_free(stream);
+    free(client);
+    return NULL;
 }
 
-static void on_tidy(int fd, short events, void *argument)
+/* HTTP/1.0 has no chunks, so only a reset tells its client that a reply was cut. */
+static void reset_on_close(const struct visitor *visitor, bool resets)
 {
-    struct status_port *port = argument;
-    int64_t now = clock_now();
-
-    (void)fd, (void)events;
-    for (size_t index = port->client_count; index-- > 0;)
-        if (is_over(&port->clients[index]) || is_clogged(&port->clients[index]) ||
-            now >= port->clients[index].since + LONGEST_CONNECTION_MS)
-            drop(port, index);
-    if (port->client_count > 0)
-        clock_arm(port->tidy, TIDY_MS);
+    setsockopt(bufferevent_getfd(visitor->stream), SOL_SOCKET, SO_LINGER,
+               &(struct linger){.l_onoff = resets}, sizeof(struct linger));
 }
 
-/* The oldest makes room, so that idle clients cannot lock out a probe. */
-static struct bufferevent *make_stream(struct event_base *base, void *argument)
+/* evhttp reads on whenever it writes, and would take a client's half-close for its end. */
+static void ignore_input(const struct visitor *visitor)
+{
+    bufferevent_disable(visitor->stream, EV_READ);
+}
+
+static void send_piece(struct evhttp_connection *connection, void *argument)
+{
+    struct status_client *client = argument;
+    struct visitor *visitor = &client->visitor;
+    struct evhttp_request *request = client->request;
+
+    (void)connection;
+    if (visitor->phase == VISITOR_REJECTED)
+        return;
+    if (visitor->reply) {
+        struct evbuffer *piece = evhttp_request_get_output_buffer(request);
+
+        if (visitor_next_piece(visitor, piece) == REPLY_FAILED)
+            visitor->phase = VISITOR_REJECTED;
+        else
+            evhttp_send_reply_chunk_with_cb(request, piece, send_piece, client);
+    } else {
+        reset_on_close(visitor, false);
+        client->request = NULL;
+        evhttp_send_reply_end(request);
+    }
+    ignore_input(visitor);
+}
+
+static struct status_client *find_client(const struct crowd *crowd, struct evhttp_request *request)
+{
+    const struct bufferevent *stream =
+        evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+    struct visitor *visitor;
+
+    TAILQ_FOREACH (visitor, &crowd->visitors, link)
+        if (visitor->stream == stream)
+            return CONTAINER_OF(visitor, struct status_client, visitor);
+    return NULL;
+}
+
+static void on_request(struct evhttp_request *request, void *argument)
 {
     struct status_port *port = argument;
-    struct bufferevent *stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    struct status_client *client = find_client(&port->crowd, request);
+    struct admin_reply *reply;
 
-    if (!stream)
-        return NULL;
-    on_tidy(-1, 0, port);
-    if (port->client_count == STATUS_CLIENTS)
-        drop(port, 0);
-    bufferevent_setwatermark(stream, EV_READ, 0, MOST_INPUT);
-    bufferevent_incref(stream);
-    port->clients[port->client_count++] = (struct status_client){stream, clock_now()};
-    event_active(port->tidy, EV_TIMEOUT, 0);
-    return stream;
+    if (!client) {
+        evhttp_send_error(request, HTTP_INTERNAL, NULL);
+        return;
+    }
+    int status = status_pages_prepare(request, port->instance, &reply);
+    /* Also keeps evhttp from telling an HTTP/1.0 client with keep-alive that the body is empty. */
+    evhttp_clear_headers(evhttp_request_get_input_headers(request));
+    visitor_answer(&client->visitor, reply);
+    if (!reply) {
+        evhttp_send_reply(request, status, NULL, NULL);
+        ignore_input(&client->visitor);
+        return;
+    }
+    client->request = request;
+    reset_on_close(&client->visitor, true);
+    evhttp_send_reply_start(request, status, NULL);
+    send_piece(NULL, client);
 }
 
 static bool open_server(struct status_port *port, struct instance *instance)
 {
-    port->tidy = port->tidy ? port->tidy : evtimer_new(instance->base, on_tidy, port);
-    port->http = port->tidy ? evhttp_new(instance->base) : NULL;
+    static const struct crowd_rules rules = {STATUS_CLIENTS, SAFE_READERS, is_over, drop};
+
+    port->instance = instance;
+    port->http =
+        crowd_open(&port->crowd, instance->base, &rules) ? evhttp_new(instance->base) : NULL;
     if (!port->http)
         return false;
     evhttp_set_max_headers_size(port->http, LARGEST_REQUEST);
     evhttp_set_max_body_size(port->http, 0);
-    evhttp_set_bevcb(port->http, make_stream, port);
-    evhttp_set_gencb(port->http, status_pages_serve, instance);
+    evhttp_set_bevcb(port->http, make_stream, &port->crowd);
+    evhttp_set_gencb(port->http, on_request, port);
     return true;
 }
 
@@ -106,11 +208,12 @@ static void stop_listening(struct status_port *port)
 static bool serve_on(struct status_port *port, struct instance *instance, int fd)
 {
     struct evconnlistener *listener = port->http || open_server(port, instance)
-                                          ? doorway_open(instance->base, fd, NULL, NULL)
+                                          ? doorway_open(instance->base, fd, NULL, &port->crowd)
                                           : NULL;
     struct evhttp_bound_socket *socket =
         listener ? evhttp_bind_listener(port->http, listener) : NULL;
 
+    socket_set_option(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER); /* its clients inherit it */
     if (socket && bytes_append(&port->sockets, &socket, sizeof(void *)) == 0)
         return true;
     if (socket) {
@@ -135,10 +238,7 @@ void status_port_follow(struct status_port *port, struct instance *instance)
 void status_port_close(struct status_port *port)
 {
     stop_listening(port);
-    while (port->client_count > 0)
-        drop(port, 0);
+    crowd_close(&port->crowd);
     if (port->http)
         evhttp_free(port->http);
-    if (port->tidy)
-        event_free(port->tidy);
 }

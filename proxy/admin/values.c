@@ -1,18 +1,22 @@
 #include "admin/values.h"
 
-#include <event2/buffer.h>
-#include <string.h>
+const char *safe_text(const char *text, char line[TEXT_LINE_SIZE])
+{
+    size_t length = 0;
 
-#include "base/text.h"
+    while (text[length] >= ' ' && text[length] <= '~')
+        length++;
+    if (!text[length] && length < TEXT_LINE_SIZE / 2)
+        return text;
+    text_print(line, "%s", text);
+    return line;
+}
 
 json_t *safe_string(const char *text)
 {
     char line[TEXT_LINE_SIZE];
 
-    if (!text || !*text)
-        return json_null();
-    text_print(line, "%s", text);
-    return json_string_nocheck(line);
+    return text && *text ? json_string_nocheck(safe_text(text, line)) : json_null();
 }
 
 void set_value(json_t *object, const char *name, json_t *value)
@@ -33,13 +37,4 @@ void set_text(json_t *object, const char *name, const char *text)
 void set_seconds(json_t *object, const char *name, int64_t microseconds)
 {
     set_value(object, name, json_real((double)microseconds / 1e6));
-}
-
-int append_json(struct evbuffer *output, const json_t *value)
-{
-    char *text = json_dumps(value, JSON_STYLE);
-    int result = text ? evbuffer_add(output, text, strlen(text)) : -1;
-
-    free(text);
-    return result < 0 ? result : evbuffer_add(output, "\n", 1);
 }

@@ -140,7 +140,7 @@ def test_slow_clients_are_limited_in_number_and_time(lab):
     proxy = lab.start_watched([lab.backend()])
     clients = [lab.connect(proxy.status_port) for _ in range(100)]
     assert proxy.get("/healthz")[0] == 200
-    assert proxy.descriptors() <= proxy.idle_descriptors + 34
+    assert proxy.descriptors() <= proxy.idle_descriptors + 42
     assert read_to_end(clients[0])[0] == b""
     clients[-1].settimeout(0.5)
 

@@ -32,10 +32,20 @@ static void start(void)
     assert(is_open);
 }
 
-static void take_answer(struct admin_call *call, json_t *reply)
+/* Reads it in the smallest pieces. */
+static void take_answer(struct admin_call *call, struct admin_reply *reply)
 {
+    struct evbuffer *text = evbuffer_new();
+    enum reply_progress progress;
+
     (void)call;
-    answer = reply;
+    while ((progress = reply_fill(reply, text, evbuffer_get_length(text) + 1)) == REPLY_MORE)
+        continue;
+    assert(progress == REPLY_DONE);
+    answer = json_loadb((const char *)evbuffer_pullup(text, -1), evbuffer_get_length(text),
+                        JSON_REJECT_DUPLICATES, NULL);
+    reply_destroy(reply);
+    evbuffer_free(text);
 }
 
 /* Every request gets an object in answer. */
@@ -47,7 +57,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
         start();
     if (memmem(data, length, "stop", 4) || memmem(data, length, "reload", 6))
         return 0; /* they take no argument */
-    answer = admin_answer(&call, (const char *)data, length);
+    answer = ADMIN_LATER;
+    json_t *at_once = admin_answer(&call, (const char *)data, length);
+    if (at_once != ADMIN_LATER)
+        answer = at_once;
     while (answer == ADMIN_LATER)
         event_base_loop(instance.base, EVLOOP_ONCE);
     assert(json_is_object(answer));

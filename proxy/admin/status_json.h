@@ -1,0 +1,8 @@
+/* The whole status as one line of JSON, for ctl status and /status.json. */
+#pragma once
+
+#include "admin/reply.h"
+#include "control/instance.h"
+
+/* NULL if out of memory. */
+struct admin_reply *status_json_reply(struct instance *instance);
