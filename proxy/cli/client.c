@@ -1,10 +1,51 @@
 #include "cli/client.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/ledger.h"
+#include "control/cgroup.h"
 #include "control/socket_path.h"
+
+#define RETRY_FOR_MS 10000
+#define RETRY_STEP_US 20000
+#define SHARE_OF_CGROUP 4 /* replies take a quarter of its memory at most */
+#define MALLOC_OVERHEAD 8
+
+static int64_t cost_of(void *block)
+{
+    return block ? (int64_t)malloc_usable_size(block) + MALLOC_OVERHEAD : 0;
+}
+
+/* Counts only: jansson's parser does not survive every failed allocation. */
+static void *allocate_counted(size_t size)
+{
+    void *block = malloc(size);
+
+    ledger_charge(cost_of(block));
+    return block;
+}
+
+static void free_counted(void *block)
+{
+    ledger_charge(-cost_of(block));
+    free(block);
+}
+
+/* A command that is run in the proxy's container shares its memory limit, and the kernel would kill
+ * the proxy for a reply that does not fit. Call it while no JSON value exists. */
+static void budget_replies(void)
+{
+    int64_t limit = cgroup_read_limits("/proc/self").memory;
+
+    if (limit == 0)
+        return;
+    ledger_set_budget(limit / SHARE_OF_CGROUP);
+    json_set_alloc_funcs(allocate_counted, free_counted);
+}
 
 bool client_locate(struct admin_link *client, const struct options *options)
 {
@@ -22,6 +63,7 @@ bool client_locate(struct admin_link *client, const struct options *options)
                                   : "auto");
     snprintf(client->status_port, sizeof(client->status_port), "%s", status ? status : "");
     config_free(config);
+    budget_replies();
     return true;
 }
 
@@ -44,35 +86,97 @@ static int connect_to_instance(struct admin_link *client)
     return fd;
 }
 
-static json_t *exchange(int fd, const char *const *words)
+/* In one write, so that a crowded server finds all of it at once. */
+static bool send_request(int fd, const char *const *words)
 {
     json_t *request = json_array();
-    json_t *reply = NULL;
     char word[TEXT_LINE_SIZE];
 
     for (; *words; words++) {
         text_print(word, "%s", *words); /* for one that is not UTF-8 */
         json_array_append_new(request, json_string(*words) ?: json_string(word));
     }
-    FILE *stream = fdopen(fd, "r");
-    if (stream && json_dumpfd(request, fd, JSON_COMPACT) == 0 && write(fd, "\n", 1) == 1)
-        reply = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
-    if (stream)
-        fclose(stream);
-    else
-        close(fd);
+    size_t length = json_dumpb(request, NULL, 0, JSON_COMPACT);
+    char *line = length > 0 ? malloc(length + 1) : NULL;
+    bool is_sent = line && json_dumpb(request, line, length, JSON_COMPACT) == length;
+    if (is_sent) {
+        line[length] = '\n';
+        is_sent = write(fd, line, length + 1) == (ssize_t)length + 1;
+    }
+    free(line);
     json_decref(request);
-    return reply;
+    return is_sent;
+}
+
+struct outcome {
+    int fd;
+    json_t *reply;     /* or NULL */
+    bool has_begun;    /* some of a reply came */
+    bool is_too_large; /* for the budget */
+    bool was_unread;   /* the server hung up before it had the request */
+};
+
+/* For jansson, which takes 0 for the end. */
+static size_t read_reply(void *buffer, size_t size, void *argument)
+{
+    struct outcome *outcome = argument;
+
+    outcome->is_too_large = ledger_used() > ledger_budget();
+    ssize_t length = outcome->is_too_large ? 0 : read(outcome->fd, buffer, size);
+    outcome->has_begun |= length > 0;
+    outcome->was_unread = length < 0 && errno == ECONNRESET && !outcome->has_begun;
+    return length > 0 ? (size_t)length : 0;
+}
+
+/* Closes the descriptor. */
+static struct outcome exchange(int fd, const char *const *words)
+{
+    struct outcome outcome = {.fd = fd};
+
+    if (send_request(fd, words))
+        outcome.reply = json_load_callback(read_reply, &outcome, JSON_DISABLE_EOF_CHECK, NULL);
+    else
+        outcome.was_unread = errno == EPIPE;
+    close(fd);
+    return outcome;
+}
+
+static const char *why_no_reply(const struct outcome *outcome)
+{
+    if (outcome->is_too_large)
+        return "the reply is too large for this cgroup's memory limit; ask for less, ask from "
+               "outside the cgroup, or use the status port";
+    return outcome->has_begun ? "the reply was cut short" : "the admin socket gave no answer";
+}
+
+/* A reply may be cut to make room for others, or by a takeover. These commands have the long ones,
+ * and do no harm if they run twice. */
+static bool is_worth_retrying(const struct outcome *outcome, const char *command)
+{
+    bool was_cut = outcome->has_begun && !outcome->reply && !outcome->is_too_large;
+
+    return outcome->was_unread || json_is_true(json_object_get(outcome->reply, "busy")) ||
+           (was_cut && (strcmp(command, "status") == 0 || strcmp(command, "backend") == 0 ||
+                        strcmp(command, "sessions") == 0));
 }
 
 json_t *client_ask(struct admin_link *client, const char *const *words)
 {
-    int fd = connect_to_instance(client);
+    int64_t deadline = clock_now() + RETRY_FOR_MS;
+    struct outcome outcome;
 
-    client->was_unreachable = fd < 0;
-    if (fd < 0)
-        return NULL;
-    json_t *reply = exchange(fd, words);
+    for (;; usleep(RETRY_STEP_US)) {
+        int fd = connect_to_instance(client);
+
+        client->was_unreachable = fd < 0;
+        if (fd < 0)
+            return NULL;
+        outcome = exchange(fd, words);
+        if (clock_now() >= deadline || !is_worth_retrying(&outcome, words[0]))
+            break;
+        json_decref(outcome.reply);
+    }
+    json_t *reply = outcome.reply;
     const char *error = json_string_value(json_object_get(reply, "error"));
     if (json_is_object(reply) && !error)
         return reply;
@@ -80,7 +184,7 @@ json_t *client_ask(struct admin_link *client, const char *const *words)
     size_t index;
     json_array_foreach (json_object_get(reply, "details"), index, detail)
         text_complain("%s", json_string_value(detail) ?: "");
-    text_print(client->problem, "%s", error ? error : "the admin socket gave no answer");
+    text_print(client->problem, "%s", error ? error : why_no_reply(&outcome));
     json_decref(reply);
     return NULL;
 }

@@ -14,7 +14,9 @@ struct admin_link {
     char problem[TEXT_LINE_SIZE];
 };
 
-/* From --socket, the config or the environment. False after it has said why. */
+/* From --socket, the config or the environment. False after it has said why. Call it before making
+ * any JSON value: it also bounds the memory that replies may take. */
 bool client_locate(struct admin_link *client, const struct options *options);
-/* `words` end with NULL. Returns the reply, or NULL and sets `problem`, also for a refusal. */
+/* `words` end with NULL. Returns the reply, or NULL and sets `problem`, also for a refusal. If the
+ * instance is busy or hangs up, it tries again for a few seconds where that is safe. */
 json_t *client_ask(struct admin_link *client, const char *const *words);

@@ -94,6 +94,21 @@ def test_sessions_are_listed_filtered_and_killed(lab):
     silent.close()
 
 
+def test_ctl_asks_again_only_where_that_is_safe(lab):
+    server = lab.backend(path=lab.folder / "admin")
+
+    def run(words, *replies):
+        result = in_background(lab.run, "ctl", "--socket", lab.folder / "admin", *words)
+        for reply in replies:
+            with server.accept() as peer:
+                assert json.loads(peer.recv(4096)) == words
+                peer.sendall(reply)
+        return result.result()
+    assert run(["status"], b'{"pools":[', b'{"pid":1}\n').stdout.split() == ["pid", "1"]
+    assert run(["kill", "a"], b'{"error":"x","busy":true}\n', b'{"killed":1}\n').returncode == 0
+    assert "cut short" in run(["reload"], b'{"details":[').stderr
+
+
 def test_top_in_tmux(lab):
     failing = lab.backend().greet(b"\x1b]0;owned\x07\x1b[2J")
     proxy = lab.start([lab.checked("a"), group(address=failing.address, name="b")], workers=2,
