@@ -109,7 +109,7 @@ static int64_t make_room(struct crowd *crowd, int64_t now)
             (next.has_siblings == best.has_siblings ? next.due < best.due : next.has_siblings))
             best = next;
     }
-    if (best.due > now)
+    if (!best.visitor || best.due > now)
         return MIN(best.due - now, REVIEW_MS);
     if (best.visitor->reviews < TURNS_TO_ANSWER)
         return 0;
