@@ -87,11 +87,12 @@ def test_2000_pools_in_32_mib_are_served_to_slow_readers(cgroup, lab):
     for way in [["--socket", proxy.admin_path], ["--status", f"127.0.0.1:{proxy.status_port}"]]:
         assert lab.run("probe", *way, prefix=inside).returncode == 0
     assert send_queues(proxy) < MIB
-    for scrape in scrapes[0], scrapes[-1]:
-        assert scrape.read().count(b"\nmillrace_backend_up{") == 2000
-    assert len(json.load(page)["pools"]) == 2000
-    assert len(json.loads(read_to_end(commands[0])[0])["pools"]) == 2000
-    assert len(json.loads(read_to_end(commands[-1])[0])["backends"]) == 2000
+    reads = [in_background(response.read) for response in [scrapes[0], scrapes[-1], page]]
+    reads += [in_background(read_to_end, client) for client in [commands[0], commands[-1]]]
+    first, last, shown, (status, _), (backends, _) = [read.result() for read in reads]
+    assert all(text.count(b"\nmillrace_backend_up{") == 2000 for text in [first, last])
+    assert len(json.loads(shown)["pools"]) == len(json.loads(status)["pools"]) == 2000
+    assert len(json.loads(backends)["backends"]) == 2000
 
 
 @pytest.mark.plain_build
