@@ -34,10 +34,11 @@ groups:
         annotations:
           summary: Over 90% of max_connections is in use.
       - alert: MillraceMemoryShort
-        expr: increase(millrace_endings_total{reason="memory_evicted"}[10m]) > 0
+        expr: millrace_memory_reserved_bytes > 0.9 * millrace_memory_budget_bytes
+        for: 5m
         labels: { severity: warning }
         annotations:
-          summary: Sessions are being reset for lack of memory.
+          summary: Over 90% of the memory budget is in use. Sessions are slowed, and new ones may wait.
       - alert: MillraceWorkerStalled
         expr: millrace_worker_advancing == 0
         for: 1m

@@ -39,7 +39,12 @@ static void free_counted(void *block)
  * the proxy for a reply that does not fit. Call it while no JSON value exists. */
 static void budget_replies(void)
 {
-    int64_t limit = cgroup_read_limits("/proc/self").memory;
+    struct cgroups cgroups;
+    struct cgroup_limits limits;
+
+    cgroup_locate("/proc/self", &cgroups);
+    cgroup_read_limits(&cgroups, &limits);
+    int64_t limit = limits.memory;
 
     if (limit == 0)
         return;

@@ -40,7 +40,7 @@ struct socket_memory socket_memory(int fd)
     getsockopt(fd, SOL_SOCKET, SO_MEMINFO, info, &(socklen_t){sizeof(info)});
     return (struct socket_memory){
         (int)info[SK_MEMINFO_RMEM_ALLOC], (int)info[SK_MEMINFO_RCVBUF],
-        (int)MAX(info[SK_MEMINFO_WMEM_QUEUED], info[SK_MEMINFO_WMEM_ALLOC])};
+        (int)(info[SK_MEMINFO_WMEM_QUEUED] ?: info[SK_MEMINFO_WMEM_ALLOC])};
 }
 
 struct socket_path socket_path(int fd)

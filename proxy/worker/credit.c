@@ -48,17 +48,18 @@
 enum send_buffer { NEVER_SET, SET_FREE, SET_TO_DRAIN };
 
 struct flow_credit {
-    int receive;    /* the size asked for; 0 while the kernel tunes it */
-    int send;       /* the most in the send queue */
-    int room;       /* left of `send`, if nothing has been acknowledged since it was measured */
-    int queued;     /* in the send queue, as last measured */
-    int charged;    /* to the ledger */
-    int reported;   /* in `queued_bytes` */
-    int distance;   /* the round trip to the source in milliseconds, plus 1; 0 until known */
-    int segment;    /* the largest that the source may send */
-    int moved;      /* in the round trip that began at `round_began` */
-    int most_moved; /* in any round trip since the last review */
-    int sized_for;  /* `most_moved` when the sizes were last chosen */
+    int receive;     /* the size asked for; 0 while the kernel tunes it */
+    int send;        /* the most in the send queue */
+    int room;        /* left of `send`, if nothing has been acknowledged since it was measured */
+    int queued;      /* in the send queue, as last measured */
+    int charged;     /* to the ledger */
+    int reported;    /* in `queued_bytes` */
+    int distance;    /* the round trip to the source in milliseconds, plus 1; 0 until known */
+    int segment;     /* the largest that the source may send */
+    int moved;       /* in the round trip that began at `round_began` */
+    int most_moved;  /* in any round trip since the last review */
+    int sized_for;   /* `most_moved` when the sizes were last chosen */
+    bool is_granted; /* one read */
     enum send_buffer send_buffer; /* of the other socket */
     struct buffer_history history;
     struct socket_memory memory; /* of the source, as last measured */
@@ -407,6 +408,7 @@ void credit_note_read(struct leg *source, size_t length)
     }
     credit->moved = (int)MIN(credit->moved + (int64_t)length, LARGEST_SIZE);
     credit->most_moved = MAX(credit->most_moved, credit->moved);
+    credit->is_granted = false;
     credit->room = (int)MAX(credit->room - (int64_t)length - PACKET_OVERHEAD, 0);
 }
 
@@ -416,6 +418,11 @@ void credit_note_wait(struct leg *source)
 
     if (!credit->waiting_since)
         credit->waiting_since = source->session->worker->now;
+}
+
+void credit_grant_read(struct leg *source)
+{
+    credit_of(source)->is_granted = true;
 }
 
 /* Waiting for acknowledgements takes a round trip. Anything much longer is the reader's doing. */
@@ -449,7 +456,7 @@ bool credit_allows_read(struct leg *source)
 
     judge_wait(source);
     credit->waiting_since = 0;
-    if (credit->room >= least_room(credit) && !has_sped_up)
+    if (credit->is_granted || (credit->room >= least_room(credit) && !has_sped_up))
         return true;
 
     learn_path(source);

@@ -51,13 +51,15 @@ void credit_count_held(struct session *session);
 /* When its sockets are closed, or pass to another worker. */
 void credit_leave(struct session *session);
 
-/* These four are for a session that has credit. Each takes the leg that the bytes come from. */
+/* These are for a session that has credit. Each takes the leg that the bytes come from. */
 
 /* The most that the next read may take; above 0. */
 size_t credit_for_read(const struct leg *source);
 void credit_note_read(struct leg *source, size_t length);
 /* The flow is about to wait until the other socket is writable. */
 void credit_note_wait(struct leg *source);
+/* Lets the flow make one small read whatever it has queued, since that queue may never drain. */
+void credit_grant_read(struct leg *source);
 /* For a flow with nothing left to write. If false, it must not read before that wait. */
 bool credit_allows_read(struct leg *source);
 

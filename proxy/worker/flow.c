@@ -195,7 +195,7 @@ static void await_bytes(struct leg *source)
 {
     struct session *session = source->session;
 
-    if (session->credit && !credit_allows_read(source)) {
+    if (session->credit && !leg_other(source)->state.broken && !credit_allows_read(source)) {
         source->flow.backed_up = true;
         source->flow.bulk_credit = BULK_CREDIT; /* a receive would take more than its quota */
         await_room(source);
@@ -381,8 +381,9 @@ static void on_writable(struct io_socket *socket, bool may_have_failed)
     struct leg *sink = leg_of(socket);
     struct leg *source = leg_other(sink);
 
-    (void)may_have_failed; /* the next write tells */
     source->flow.backed_up = false;
+    if (may_have_failed && source->session->credit) /* only a write tells */
+        credit_grant_read(source);
     if (has_unsent(&source->flow)) {
         flush(source);
         /* That may have filled the socket again, so wait for room before reading more. */

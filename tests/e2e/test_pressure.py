@@ -95,6 +95,7 @@ def test_slow_readers_stay_and_a_new_client_is_served(limited, limit, count, rat
     proxy = limited(limit * MIB)
     downloads = proxy.downloads(count, receive_buffer=16384)
     carry_slowly(downloads, 2.5, rate)
+    eventually(lambda: proxy.proxy.status()["queued_bytes"] > count * 4096)
     proxy.assert_within_budget()
     assert carry(proxy.downloads(1, 4 * MIB), LONG)
     proxy.finish(downloads)

@@ -208,7 +208,7 @@ def test_alerts_fire_on_trouble_and_rest_without_it(lab):
         "MillraceReloadFailed": {"millrace_last_reload_failed": "1+0x30"},
         "MillraceNameUnresolved": {'millrace_pool_unresolved_names{pool="main"}': "1+0x30"},
         "MillraceNearlyFull": {"millrace_open_sessions": "999999999+0x30"},
-        "MillraceMemoryShort": {'millrace_endings_total{reason="memory_evicted"}': "0+1x30"},
+        "MillraceMemoryShort": {"millrace_memory_reserved_bytes": "1e15+0x30"},
         "MillraceWorkerStalled": {'millrace_worker_advancing{worker="0"}': "0+0x30"},
         "MillraceWorkerSaturated": {'millrace_worker_cpu_seconds_total{worker="0"}': "0+59x30"},
         "MillraceLogLinesDropped": {"millrace_access_log_dropped_lines_total": "0+1x30"},
