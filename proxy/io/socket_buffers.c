@@ -19,9 +19,9 @@
 #define SEND_LOCK 1
 #define RECEIVE_LOCK 2
 
-/* No change for a network, even with jumbo frames. On loopback a segment could be 64 KiB, and a
- * sender waits for its probe timer whenever the window is smaller than one. */
-#define LARGEST_SEGMENT 9000
+/* As on Ethernet. Small buffers must still hold several: a sender waits for its probe timer while
+ * the window is below one segment, and on loopback that could be 64 KiB. */
+#define LARGEST_SEGMENT 1460
 #define SURELY_SETTABLE (128 * KIB)
 
 static int get_option(int fd, int name)

@@ -1,14 +1,14 @@
 /*
- * A flow has two sizes. Its receive buffer is a promise, which the peer can fill at any time. Its
- * send queue is all that was read and is not yet acknowledged; the flow stops reading before that
- * outgrows its size.
+ * A flow is charged for two things. Its receive buffer is a promise, which the peer can fill at any
+ * time, so it counts in full. Its send queue, all that was read and is not yet acknowledged, grows
+ * only while the worker runs, so it counts as it is, and the flow stops reading at a limit.
  *
  * Every session has the smallest share. What it has beyond that is "extra", and all extras together
- * get half of the budget at most. A size grows with what the flow moves in a round trip, but only
- * to a fraction of the extra that is still free, so some is always left for the next flow. Sizes
- * grow as bytes are read, and shrink at a review.
+ * get half of the budget at most. A flow may take only a fraction of the extra that is still free,
+ * so some is always left for the next one. A receive buffer grows with what its flow moves in a
+ * round trip, and shrinks at a review.
  *
- * While memory is ample, the kernel tunes the receive buffer, and the credit follows it. Once we
+ * While memory is ample, the kernel tunes the receive buffer, and the charge follows it. Once we
  * have set a size, we go on tuning it: the kernel grows a buffer only when a flow beats its own
  * record, which it could never do with a smaller one.
  */
@@ -21,51 +21,58 @@
 #include "worker/session.h"
 
 #define USUAL_FIRST_WINDOW (128 * KIB)
-#define FIRST_SEND_QUEUE (32 * KIB)
-#define FIRST_WINDOWS_IN_SPARE 128
+#define FIRST_WINDOWS_IN_SPARE 256
 #define AMPLE_SPARE (32 * MIB) /* the kernel may grow a buffer by that much in one step */
 
 #define LARGEST_PACKET (64 * KIB) /* that a full receive buffer still takes */
 #define PACKET_OVERHEAD KIB
 #define SMALLEST_READ (4 * KIB)
-#define SEGMENTS_IN_SMALLEST_BUFFER 3
-
-/* In multiples of what a flow moves in a round trip. Half of a receive buffer goes to overhead, and
- * a sender in slow start doubles its rate each time. */
-#define RECEIVE_FACTOR 8
-#define SEND_FACTOR 4
-
-#define NEAR_FRACTION 32 /* of the free extra; each millisecond of distance adds one such part */
-#define FARTHEST_PARTS 16
-#define LARGEST_PER_MS (2 * MIB)
-#define LARGEST_SIZE (64 * MIB)
 #define EFFICIENT_SIZE (64 * KIB) /* below it, calls cost more than the bytes */
+#define LARGEST_SIZE (64 * MIB)
 
+/* A receive buffer, in multiples of what its flow moves in a round trip. Half of it goes to
+ * overhead, and a sender in slow start doubles its rate each time. */
+#define RECEIVE_FACTOR 8
+#define RECEIVE_PER_MS (2 * MIB) /* of distance, at most */
+#define SEGMENTS_IN_SMALLEST_BUFFER 3
+#define NEAR_BURST (256 * KIB) /* that a near peer can send before the worker has woken */
+
+/* The free extra is cut into parts. A flow gets more of them the farther its peer is, since there
+ * the size decides the rate. */
+#define PARTS 64
+#define PARTS_PER_MS 2
+#define MOST_PARTS 24
+#define SEND_PARTS 4 /* at least, unless its reader is slow: a send queue comes back by itself */
+
+#define RECOUNT_MS 25
 #define REVIEW_MS 500
 #define IDLE_REVIEW_MS 2000
 #define HICCUP_MS 20
 
-enum send_buffer { NEVER_SET, SET_FREE, SET_TO_DRAIN };
-
 struct flow_credit {
-    int receive;     /* the size asked for; 0 while the kernel tunes it */
-    int send;        /* the most in the send queue */
-    int room;        /* left of `send`, if nothing has been acknowledged since it was measured */
-    int queued;      /* in the send queue, as last measured */
-    int charged;     /* to the ledger */
-    int reported;    /* in `queued_bytes` */
-    int distance;    /* the round trip to the source in milliseconds, plus 1; 0 until known */
-    int segment;     /* the largest that the source may send */
-    int moved;       /* in the round trip that began at `round_began` */
-    int most_moved;  /* in any round trip since the last review */
-    int sized_for;   /* `most_moved` when the sizes were last chosen */
-    bool is_granted; /* one read */
-    enum send_buffer send_buffer; /* of the other socket */
+    int charged;  /* to the ledger, in all */
+    int reported; /* in `queued_bytes` */
+
+    /* The source. */
+    int receive; /* the size that we asked for its buffer; 0 while the kernel tunes it */
+    struct socket_memory memory; /* as last measured */
+    struct socket_path path;
+    bool knows_path;
     struct buffer_history history;
-    struct socket_memory memory; /* of the source, as last measured */
+
+    /* The send queue. */
+    int queued;      /* as last measured, and all that was read since */
+    int prepaid;     /* it may grow to that before it is measured again */
+    int send_buffer; /* the size that we gave the other socket's; 0 if we never have */
+    bool is_granted; /* one read, whatever is queued */
+
+    /* Its pace. */
     int64_t round_began;
+    int moved;             /* in the round trip that began then */
+    int most_moved;        /* in any round trip since the last review */
+    int sized_for;         /* `most_moved` when growth was last considered */
     int64_t waiting_since; /* for the other socket, or 0 */
-    int64_t slow_until;    /* its reader has kept it waiting, so larger sizes would only fill up */
+    int64_t slow_until;    /* its reader has kept it waiting, so more room would only fill up */
     int64_t reviewed_bytes;
 };
 
@@ -100,8 +107,7 @@ bool credit_is_ample(const struct worker_shared *shared)
     return spare_extra(shared) >= AMPLE_SPARE;
 }
 
-/* A window that was offered cannot be taken back, so idle sessions must not get all of the extra.
- */
+/* An idle session keeps its first windows, so those come only from the spare. */
 int credit_first_window(const struct worker_shared *shared)
 {
     int64_t affordable = spare_extra(shared) / FIRST_WINDOWS_IN_SPARE;
@@ -125,9 +131,9 @@ bool credit_admits(int64_t sessions, int first_window)
 /* The most that the source can bring the kernel to hold, as of the last measurement. */
 static int receive_promise(const struct leg *source)
 {
-    const struct socket_memory *memory = &credit_of(source)->memory;
-    int size = MAX(memory->receive_buffer, memory->received);
-    int64_t offered = credit_of(source)->history.window_end - source->state.bytes_read;
+    const struct flow_credit *credit = credit_of(source);
+    int size = MAX(credit->memory.receive_buffer, credit->memory.received);
+    int64_t offered = credit->history.window_end - source->state.bytes_read;
 
     return (int)CLAMP(offered, size, size + LARGEST_PACKET);
 }
@@ -149,7 +155,7 @@ static void charge(struct leg *source)
     const struct flow_credit *credit = credit_of(source);
 
     set_charge(source, MAX(receive_promise(source), CREDIT_SMALLEST_BUFFER) +
-                           MAX(credit->send, credit->queued));
+                           MAX(credit->prepaid, credit->queued));
 }
 
 static void report_queued(struct leg *source, int bytes)
@@ -180,8 +186,10 @@ static int held_by(const struct flow *flow)
 
 static void measure_send_queue(struct leg *source)
 {
-    credit_of(source)->queued =
-        socket_memory(leg_other(source)->socket.fd).to_send + held_by(&source->flow);
+    const struct io_socket *sink = &leg_other(source)->socket;
+
+    credit_of(source)->queued = socket_memory(sink->fd).to_send + held_by(&source->flow) +
+                                (sink->output == IO_SEND ? (int)sink->sending->length : 0);
 }
 
 static void size_receive_buffer(struct leg *source, int size)
@@ -197,34 +205,6 @@ static void size_receive_buffer(struct leg *source, int size)
             MAX(credit->history.window_end, source->state.bytes_read + before);
     if (size != before)
         measure_source(source);
-}
-
-static void size_send_queue(struct leg *source, int size)
-{
-    struct flow_credit *credit = credit_of(source);
-
-    credit->send = size;
-    if (credit->send_buffer == NEVER_SET)
-        return;
-    socket_free_send_buffer(leg_other(source)->socket.fd, size);
-    credit->send_buffer = SET_FREE;
-}
-
-/* With less room than that, a read is not worth making. */
-static int least_room(const struct flow_credit *credit)
-{
-    return MAX(credit->send / 4, SMALLEST_READ);
-}
-
-static void await_drain(struct leg *source)
-{
-    struct flow_credit *credit = credit_of(source);
-    struct leg *sink = leg_other(source);
-
-    if (credit->send_buffer != SET_TO_DRAIN)
-        socket_await_drain_to(sink->socket.fd, credit->send - least_room(credit));
-    credit->send_buffer = SET_TO_DRAIN;
-    credit_of(sink)->history.is_sized = true;
 }
 
 /* Before Linux 5.14, a buffer that began small is locked, and the kernel would never grow it. */
@@ -248,31 +228,26 @@ static void attach(struct leg *source)
 
 static void open_with(struct session *session, const struct buffer_history histories[2])
 {
-    struct worker *worker = session->worker;
-    int send = MIN(credit_first_window(worker->shared) ?: FIRST_SEND_QUEUE, FIRST_SEND_QUEUE);
+    int64_t now = session->worker->now;
     bool is_connected = session->state.connect_us > 0;
 
     session->credit = malloc(sizeof(struct credit));
     if (!session->credit)
         return;
-    *session->credit =
-        (struct credit){.reviewed_at = worker->now, .review_at = worker->now + REVIEW_MS};
+    *session->credit = (struct credit){.reviewed_at = now, .review_at = now + REVIEW_MS};
     ledger_charge(CREDIT_SMALLEST_SHARE);
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
-        bool was_set = histories[!leg_side(leg)].is_sized;
-
-        *credit_of(leg) = (struct flow_credit){.send = send,
-                                               .charged = 2 * CREDIT_SMALLEST_BUFFER,
-                                               .send_buffer = was_set ? SET_FREE : NEVER_SET,
-                                               .history = histories[leg_side(leg)],
-                                               .reviewed_bytes = leg->state.bytes_read};
+        *credit_of(leg) = (struct flow_credit){
+            .charged = 2 * CREDIT_SMALLEST_BUFFER,
+            .history = histories[leg_side(leg)],
+            .queued = held_by(&leg->flow),
+            .prepaid = CREDIT_SMALLEST_BUFFER,
+            .send_buffer = histories[!leg_side(leg)].is_sized ? CREDIT_SMALLEST_BUFFER : 0,
+            .reviewed_bytes = leg->state.bytes_read};
         if (is_connected)
             measure_send_queue(leg);
-        credit_of(leg)->room = send - credit_of(leg)->queued;
         if (is_connected || leg_side(leg) == CLIENT)
             attach(leg);
-        else
-            charge(leg);
     }
 }
 
@@ -302,12 +277,13 @@ void credit_prepare_dial(struct session *session)
 {
     struct leg *backend = &session->legs[BACKEND];
 
-    if (!session->credit || !has_receive_buffer(backend))
+    if (!session->credit)
         return;
     int window = credit_first_window(session->worker->shared);
-    if (window > 0)
+    if (window > 0 && has_receive_buffer(backend))
         socket_set_first_window(backend->socket.fd, window);
-    credit_of(backend)->memory.receive_buffer = window ?: USUAL_FIRST_WINDOW;
+    credit_of(backend)->memory.receive_buffer =
+        has_receive_buffer(backend) ? window ?: USUAL_FIRST_WINDOW : 0;
     charge(backend);
 }
 
@@ -317,12 +293,14 @@ void credit_finish_dial(struct session *session)
         attach(&session->legs[BACKEND]);
 }
 
-void credit_count_held(struct session *session)
+void credit_count_first_bytes(struct session *session)
 {
-    for (struct leg *leg = session->legs; session->credit && leg < session->legs + 2; leg++) {
-        credit_of(leg)->queued = MAX(credit_of(leg)->queued, held_by(&leg->flow));
-        charge(leg);
-    }
+    struct leg *client = &session->legs[CLIENT];
+
+    if (!session->credit)
+        return;
+    credit_of(client)->queued = held_by(&client->flow);
+    charge(client);
 }
 
 void credit_leave(struct session *session)
@@ -342,59 +320,87 @@ static void learn_path(struct leg *leg)
 {
     struct flow_credit *credit = credit_of(leg);
 
-    if (credit->distance > 0)
-        return;
-    struct socket_path path = socket_path(leg->socket.fd);
-    credit->distance = path.round_trip_ms + 1;
-    credit->segment = path.segment;
+    if (!credit->knows_path)
+        credit->path = socket_path(leg->socket.fd);
+    credit->knows_path = true;
 }
 
-/* The longer of the two round trips. Either can limit the flow. */
+static int distance_ms(const struct leg *leg)
+{
+    return credit_of(leg)->path.round_trip_ms;
+}
+
+/* The longer of the two round trips, since either can limit the flow. */
 static int round_ms(const struct leg *source)
 {
-    return MAX(MAX(credit_of(source)->distance, credit_of(leg_other(source))->distance), 1);
+    return MAX(distance_ms(source), distance_ms(leg_other(source))) + 1;
 }
 
-/* The largest size that a buffer on that leg may have now, if it is `size`. Distance earns more,
- * since there the size decides the rate. */
-static int allowance(const struct leg *leg, int size)
+/* Waiting for acknowledgements takes a round trip. Anything much longer is the reader's doing. */
+static int patience_ms(const struct leg *source)
 {
-    const struct worker_shared *shared = leg->session->worker->shared;
-    int distance =
-        credit_is_ample(shared) ? LARGEST_SIZE / LARGEST_PER_MS : MAX(credit_of(leg)->distance, 1);
-    int64_t extra = free_extra(shared) + size - CREDIT_SMALLEST_BUFFER;
-    int64_t part = extra * MIN(distance, FARTHEST_PARTS) / (NEAR_FRACTION + FARTHEST_PARTS);
-    int64_t largest = MIN((int64_t)distance * LARGEST_PER_MS, LARGEST_SIZE);
-
-    return (int)CLAMP(MAX(part, MIN(extra / 8, EFFICIENT_SIZE)), CREDIT_SMALLEST_BUFFER, largest);
+    return 2 * round_ms(source) + HICCUP_MS;
 }
 
-/* A small step is not worth its calls. */
-static int grown(const struct leg *leg, int size, int64_t wanted)
+static bool is_stalled(const struct leg *source)
 {
-    int allowed = wanted > size ? (int)MIN(wanted, allowance(leg, size)) : size;
+    int64_t since = credit_of(source)->waiting_since;
 
-    return allowed > size + size / 4 ? allowed : size;
+    return since && source->session->worker->now - since > patience_ms(source);
 }
 
-static void grow(struct leg *source)
+static bool is_slow(const struct leg *source)
 {
-    struct flow_credit *credit = credit_of(source);
-    int64_t in_flight = MAX(credit->most_moved, credit->queued);
-    int send = grown(leg_other(source), credit->send, SEND_FACTOR * in_flight);
+    return source->session->worker->now < credit_of(source)->slow_until;
+}
 
-    if (send != credit->send)
-        size_send_queue(source, send);
-    if (credit->receive == 0)
-        return;
-    int receive = grown(source, credit->receive, (int64_t)RECEIVE_FACTOR * credit->most_moved);
-    if (receive != credit->receive)
-        size_receive_buffer(source, receive);
+/* What a flow may have of `extra`, for a buffer on a leg at that distance. */
+static int share_of(int64_t extra, int distance, int least_parts)
+{
+    int64_t parts = MIN(least_parts + (int64_t)distance * PARTS_PER_MS, MOST_PARTS);
+    int64_t share = MAX(extra * parts / PARTS, MIN(extra / 8, EFFICIENT_SIZE));
+
+    return (int)CLAMP(share, CREDIT_SMALLEST_BUFFER, LARGEST_SIZE);
+}
+
+/* Near peers keep their windows while they are idle, so they must leave some extra to the rest. */
+static int receive_allowance(const struct leg *source)
+{
+    int distance = distance_ms(source);
+    int64_t extra = free_extra(source->session->worker->shared) + credit_of(source)->receive -
+                    (distance == 0 ? ledger_budget() / 8 : 0);
+
+    return (int)MIN(share_of(extra, distance, 1), (distance + INT64_C(1)) * RECEIVE_PER_MS);
+}
+
+/* With only one segment under way, the peer would delay its acknowledgement. */
+static int send_limit(const struct leg *source)
+{
+    const struct flow_credit *credit = credit_of(source);
+    const struct leg *sink = leg_other(source);
+    int64_t extra = free_extra(source->session->worker->shared) +
+                    MAX(credit->prepaid, credit->queued) - CREDIT_SMALLEST_BUFFER;
+    int least = credit_of(sink)->path.segment + 2 * PACKET_OVERHEAD + SMALLEST_READ;
+
+    return MAX(share_of(extra, distance_ms(sink), is_slow(source) ? 1 : SEND_PARTS), least);
 }
 
 size_t credit_for_read(const struct leg *source)
 {
-    return (size_t)MAX(credit_of(source)->room, SMALLEST_READ);
+    const struct flow_credit *credit = credit_of(source);
+    int limit = send_limit(source);
+
+    return (size_t)MAX(MAX(limit, credit->prepaid) - credit->queued, SMALLEST_READ);
+}
+
+static void review_by(struct session *session, int64_t deadline)
+{
+    struct credit *credit = session->credit;
+
+    if (credit->review_at <= deadline || session->phase != PHASE_RELAYING)
+        return;
+    credit->review_at = deadline;
+    timers_hasten(&session->worker->timers, &session->timer, deadline);
 }
 
 void credit_note_read(struct leg *source, size_t length)
@@ -409,7 +415,11 @@ void credit_note_read(struct leg *source, size_t length)
     credit->moved = (int)MIN(credit->moved + (int64_t)length, LARGEST_SIZE);
     credit->most_moved = MAX(credit->most_moved, credit->moved);
     credit->is_granted = false;
-    credit->room = (int)MAX(credit->room - (int64_t)length - PACKET_OVERHEAD, 0);
+    credit->queued += (int)length + PACKET_OVERHEAD;
+    if (credit->queued <= credit->prepaid)
+        return;
+    charge(source);
+    review_by(source->session, now + REVIEW_MS);
 }
 
 void credit_note_wait(struct leg *source)
@@ -425,83 +435,98 @@ void credit_grant_read(struct leg *source)
     credit_of(source)->is_granted = true;
 }
 
-/* Waiting for acknowledgements takes a round trip. Anything much longer is the reader's doing. */
-static void judge_wait(struct leg *source)
+/* A small step is not worth its calls. */
+static void grow_receive_buffer(struct leg *source)
 {
-    struct flow_credit *credit = credit_of(source);
-    int64_t now = source->session->worker->now;
-    int patience = 2 * round_ms(source) + HICCUP_MS;
+    const struct flow_credit *credit = credit_of(source);
+    int64_t wanted = (int64_t)RECEIVE_FACTOR * credit->most_moved;
+    int worthwhile = credit->receive + credit->receive / 4;
 
-    if (credit->waiting_since && now - credit->waiting_since > patience)
-        credit->slow_until = now + patience;
+    if (credit->receive == 0 || wanted <= worthwhile || is_slow(source))
+        return;
+    int allowed = receive_allowance(source);
+    if (allowed > worthwhile)
+        size_receive_buffer(source, (int)MIN(wanted, allowed));
 }
 
-static void schedule_review(struct session *session)
+/* Measures and charges the flow, and lets it grow. With ample memory it pays ahead, which saves
+ * measuring after each read. Otherwise its send queue is soon measured again, for others' sake. */
+static void settle(struct leg *source)
 {
-    struct worker *worker = session->worker;
-    struct credit *credit = session->credit;
+    struct flow_credit *credit = credit_of(source);
+    struct session *session = source->session;
+    bool is_ample = credit_is_ample(session->worker->shared);
 
-    if (credit->review_at <= worker->now + REVIEW_MS)
-        return;
-    credit->reviewed_at = worker->now;
-    credit->review_at = worker->now + REVIEW_MS;
-    timers_hasten(&worker->timers, &session->timer, credit->review_at);
+    learn_path(source);
+    learn_path(leg_other(source));
+    measure_send_queue(source);
+    if (credit->receive == 0 || credit->memory.received > credit->memory.receive_buffer)
+        measure_source(source);
+    take_over_tuning_if_due(source);
+    grow_receive_buffer(source);
+    credit->sized_for = credit->most_moved;
+    credit->prepaid =
+        CREDIT_SMALLEST_BUFFER +
+        (is_ample ? credit->queued + CLAMP(4 * credit->most_moved, EFFICIENT_SIZE, MIB) : 0);
+    charge(source);
+    review_by(session,
+              session->worker->now +
+                  (credit->queued > credit->prepaid ? round_ms(source) + RECOUNT_MS : REVIEW_MS));
 }
 
 bool credit_allows_read(struct leg *source)
 {
     struct flow_credit *credit = credit_of(source);
-    const struct worker *worker = source->session->worker;
+    struct leg *sink = leg_other(source);
     bool has_sped_up = credit->most_moved > credit->sized_for + credit->sized_for / 4 + 2 * KIB;
 
-    judge_wait(source);
+    if (is_stalled(source))
+        credit->slow_until = source->session->worker->now + patience_ms(source);
     credit->waiting_since = 0;
-    if (credit->is_granted || (credit->room >= least_room(credit) && !has_sped_up))
+    if (credit->is_granted || (credit->queued + SMALLEST_READ <= credit->prepaid && !has_sped_up))
         return true;
-
-    learn_path(source);
-    learn_path(leg_other(source));
-    measure_send_queue(source);
-    if (credit->most_moved > 2 * KIB || credit->history.window_end > 0)
-        measure_source(source);
-    take_over_tuning_if_due(source);
-    if (worker->now >= credit->slow_until || credit_is_ample(worker->shared))
-        grow(source);
-    credit->sized_for = credit->most_moved;
-    credit->room = credit->send - credit->queued;
-    charge(source);
-    schedule_review(source->session);
-    if (credit->room >= least_room(credit))
-        return true;
-    await_drain(source);
-    return false;
+    settle(source);
+    int limit = send_limit(source);
+    int drain_mark = limit - MAX(limit / 8, SMALLEST_READ);
+    if (credit->queued > drain_mark) {
+        socket_await_drain_to(sink->socket.fd, drain_mark);
+        credit->send_buffer = limit;
+        credit_of(sink)->history.is_sized = true;
+        return false;
+    }
+    if (credit->send_buffer > 0 && credit->send_buffer < limit) {
+        socket_free_send_buffer(sink->socket.fd, limit);
+        credit->send_buffer = 2 * limit;
+    }
+    return true;
 }
 
-/* While memory is short, a size that is not used falls to a near flow's. One that is far above its
- * allowance is halved, so that flows that came first do not keep more than those that came later.
- */
-static int shrunk(const struct leg *leg, int size, int64_t wanted)
+/* While memory is short, a buffer that is hardly used falls to a near flow's size. One that is far
+ * above its allowance is halved, so that flows that came first keep no more than later ones. */
+static int deserved_size(const struct leg *source, int64_t per_round)
 {
-    const struct worker_shared *shared = leg->session->worker->shared;
+    const struct worker_shared *shared = source->session->worker->shared;
+    int size = credit_of(source)->receive;
+    int64_t wanted = RECEIVE_FACTOR * per_round;
 
     if (wanted < size / 4 && spare_extra(shared) < 0)
-        return (int)CLAMP(MAX(wanted, free_extra(shared) / NEAR_FRACTION), CREDIT_SMALLEST_BUFFER,
-                          size);
-    return size > 2 * allowance(leg, size) ? size / 2 : size;
+        return (int)MAX(MAX(wanted, free_extra(shared) / PARTS), CREDIT_SMALLEST_BUFFER);
+    return size > 2 * receive_allowance(source) ? size / 2 : size;
 }
 
-static void review_receive_buffer(struct leg *source, int64_t per_round, bool is_idle)
+/* A peer keeps the window that it was offered, and loses packets if it sends more at once than the
+ * smaller buffer takes. So unless that window has closed, only a large gain is worth it. */
+static void review_receive_buffer(struct leg *source, int64_t per_round)
 {
     const struct flow_credit *credit = credit_of(source);
-    int size = shrunk(source, credit->receive, RECEIVE_FACTOR * per_round);
 
-    if (size == credit->receive)
-        return;
     learn_path(source);
-    size = MAX(size, SEGMENTS_IN_SMALLEST_BUFFER * credit->segment);
-    /* An idle peer keeps the window that it was offered, and loses packets if it fills that at
-     * once. It takes a real gain to be worth that. */
-    if (credit->receive > (is_idle ? 2 * size + LARGEST_PACKET : size))
+    int size = deserved_size(source, per_round);
+    int least = SEGMENTS_IN_SMALLEST_BUFFER * credit->path.segment;
+    bool has_closed = is_stalled(source) && credit->memory.received >= credit->receive / 3;
+
+    size = MAX(size, !has_closed && distance_ms(source) == 0 ? MAX(least, NEAR_BURST) : least);
+    if (credit->receive > size + (has_closed ? size / 4 : LARGEST_PACKET))
         size_receive_buffer(source, size);
 }
 
@@ -510,6 +535,8 @@ static bool review_flow(struct leg *source, int64_t elapsed)
 {
     struct flow_credit *credit = credit_of(source);
     int64_t moved = source->state.bytes_read - credit->reviewed_bytes;
+    bool was_slow =
+        is_stalled(source) || credit->slow_until > source->session->worker->now - elapsed;
 
     if (moved > 0 || credit->reported > 0 || credit->queued > 0 || source->flow.backed_up) {
         measure_source(source);
@@ -517,22 +544,22 @@ static bool review_flow(struct leg *source, int64_t elapsed)
         report_queued(source, credit->memory.received + credit->queued);
     }
     take_over_tuning_if_due(source);
-    judge_wait(source);
-    bool is_idle = moved == 0 && credit->reported == 0;
-    bool is_slow = credit->slow_until > source->session->worker->now - elapsed;
-    int64_t per_round = is_slow ? moved * round_ms(source) / elapsed : credit->most_moved;
-    int send = is_idle ? CREDIT_SMALLEST_BUFFER
-                       : shrunk(leg_other(source), credit->send, SEND_FACTOR * per_round);
-
-    if (send != credit->send)
-        size_send_queue(source, send);
-    if (credit->receive > 0)
-        review_receive_buffer(source, per_round, is_idle);
-    credit->room = MIN(credit->room, credit->send - credit->queued);
+    if (credit->receive > CREDIT_SMALLEST_BUFFER)
+        review_receive_buffer(source,
+                              was_slow ? moved * round_ms(source) / elapsed : credit->most_moved);
+    credit->prepaid = CREDIT_SMALLEST_BUFFER;
     credit->most_moved = credit->sized_for = 0;
     credit->reviewed_bytes = source->state.bytes_read;
     charge(source);
-    return !is_idle;
+    return moved > 0 || credit->reported > 0;
+}
+
+static void recount(struct leg *source)
+{
+    if (credit_of(source)->queued <= credit_of(source)->prepaid)
+        return;
+    measure_send_queue(source);
+    charge(source);
 }
 
 int64_t credit_review_due(const struct session *session)
@@ -547,8 +574,14 @@ void credit_review(struct session *session)
     bool is_busy = false;
     bool can_give_back = false;
 
+    if (now < credit->reviewed_at + REVIEW_MS) {
+        recount(&session->legs[CLIENT]);
+        recount(&session->legs[BACKEND]);
+        credit->review_at = credit->reviewed_at + REVIEW_MS;
+        return;
+    }
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
-        is_busy |= review_flow(leg, MAX(now - credit->reviewed_at, 1));
+        is_busy |= review_flow(leg, now - credit->reviewed_at);
         can_give_back |= credit_of(leg)->memory.receive_buffer > LARGEST_PACKET;
     }
     credit->reviewed_at = now;

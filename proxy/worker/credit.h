@@ -46,8 +46,8 @@ void credit_open(struct session *session);
 /* Before the backend's socket connects, and when it has. */
 void credit_prepare_dial(struct session *session);
 void credit_finish_dial(struct session *session);
-/* Counts what the session's flows hold, when that has grown other than by relaying. */
-void credit_count_held(struct session *session);
+/* Call it when preread has taken more bytes from the client. */
+void credit_count_first_bytes(struct session *session);
 /* When its sockets are closed, or pass to another worker. */
 void credit_leave(struct session *session);
 

@@ -76,7 +76,7 @@ static void charge(struct session *session, size_t length)
 
     session->intake->preread.charged += length;
     worker->preread_bytes += length;
-    credit_count_held(session);
+    credit_count_first_bytes(session);
     while (worker->preread_bytes > worker->shared->preread_budget)
         session_end(TAILQ_FIRST(&worker->prereading)->session, CLOSE_PREREAD_EVICTED);
 }

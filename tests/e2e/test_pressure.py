@@ -1,6 +1,8 @@
 """Short memory slows traffic down and never cuts it. Durations here are the traffic's pace."""
 import contextlib
 import os
+import pathlib
+import re
 import signal
 import socket
 
@@ -80,6 +82,20 @@ def test_32_mib_and_a_quarter_cpu_with_pooled_replies_read_late(limited, cgroup)
     carry(replies, 0.2, read=[])
     sidecar.assert_within_budget()
     sidecar.finish(replies)
+
+
+def test_32_mib_pooled_connections_lose_no_packet_between_replies(limited):
+    def dropped():
+        table = pathlib.Path("/proc/thread-self/net/netstat").read_text()
+        names, values = re.findall("TcpExt:(.*)", table)
+        return dict(zip(names.split(), values.split()))["TCPRcvQDrop"]
+    sidecar = limited(32 * MIB)
+    pool = [sidecar.session() for _ in range(100)]
+    for _ in range(2):
+        for ends in pool:
+            assert carry([Transfer(*reversed(ends), 300000)], LONG)
+        carry([], 1.2, read=[])
+    assert dropped() == "0"
 
 
 def test_32_mib_with_uploads_to_a_far_backend(limited):

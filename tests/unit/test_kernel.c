@@ -117,7 +117,7 @@ TEST(small_first_window_bounds_a_flood_and_keeps_a_large_scale)
     await(POLLIN);
     assert_int_equal(socket_memory(ours).receive_buffer, 8 * KIB);
     assert_in_range(socket_memory(ours).received, 1, 12 * KIB);
-    assert_in_range(socket_path(ours).segment, 1, 9000);
+    assert_in_range(socket_path(ours).segment, 1, 1460);
     assert_true(UINT16_MAX << info_of(ours).tcpi_rcv_wscale >= 2 * MIB);
     close(theirs);
 }
