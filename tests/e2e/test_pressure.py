@@ -87,7 +87,7 @@ def test_32_mib_and_a_quarter_cpu_with_pooled_replies_read_late(limited, cgroup)
 def test_32_mib_pooled_connections_lose_no_packet_between_replies(limited):
     def dropped():
         table = pathlib.Path("/proc/thread-self/net/netstat").read_text()
-        names, values = re.findall("TcpExt:(.*)", table)
+        names, values = re.findall("^TcpExt:(.*)", table, re.M)
         return dict(zip(names.split(), values.split()))["TCPRcvQDrop"]
     sidecar = limited(32 * MIB)
     pool = [sidecar.session() for _ in range(100)]
