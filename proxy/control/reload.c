@@ -9,11 +9,12 @@
 #include "base/reservation.h"
 #include "base/text.h"
 #include "control/generation.h"
+#include "control/memory.h"
 #include "control/notify.h"
 #include "control/topology.h"
 
 #define WATCH_MS 250
-#define LATE_TRIM_MS 250
+#define LATE_MEASURE_MS 250
 #define BARE_PROCESS_MEMORY (3 * MIB) /* with a tiny config, and no library pages */
 
 /* The stream is buffered by lines, so it passes on whole ones. */
@@ -83,19 +84,20 @@ static bool follow(struct instance *instance, struct config *config)
     return is_ready;
 }
 
-static void trim(int fd, short events, void *unused)
+static void measure(int fd, short events, void *instance)
 {
-    (void)fd, (void)events, (void)unused;
+    (void)fd, (void)events;
     malloc_trim(0);
+    memory_follow(instance);
 }
 
 /* The workers let go of the snapshot before only a moment after the reload. */
-static void trim_now_and_later(struct instance *instance)
+static void measure_now_and_later(struct instance *instance)
 {
-    struct timeval delay = clock_timeval(LATE_TRIM_MS);
+    struct timeval delay = clock_timeval(LATE_MEASURE_MS);
 
-    malloc_trim(0);
-    event_base_once(instance->base, -1, EV_TIMEOUT, trim, NULL, &delay);
+    measure(-1, 0, instance);
+    event_base_once(instance->base, -1, EV_TIMEOUT, measure, instance, &delay);
 }
 
 void reload_count_start(void)
@@ -103,8 +105,8 @@ void reload_count_start(void)
     struct host host;
 
     host_survey(&host);
-    reservation_begin_start(
-        host.cgroup.memory > 0 ? MAX(host.cgroup.memory - BARE_PROCESS_MEMORY, 1) : 0);
+    reservation_begin_start(host.memory_limit > 0 ? MAX(host.memory_limit - BARE_PROCESS_MEMORY, 1)
+                                                  : 0);
 }
 
 bool reload_now(struct instance *instance, FILE *reasons)
@@ -125,7 +127,7 @@ bool reload_now(struct instance *instance, FILE *reasons)
     bool is_done = config && follow(instance, config);
     if (!is_done)
         fleets_refresh(&instance->fleets); /* frees the pools that it added */
-    trim_now_and_later(instance);
+    measure_now_and_later(instance);
     reservation_end();
     log_copy_errors(NULL);
     instance->reloads += is_done;

@@ -27,10 +27,13 @@ static void apply_settings(struct member *member)
     struct backend *backend = member->backend;
     bool is_fixed = watch_is_fixed(&member->entry->watch);
     char address[ADDRESS_TEXT_SIZE];
-    char name[TEXT_LINE_SIZE];
+    char text[TEXT_LINE_SIZE];
 
     address_format(&backend->address, address);
-    backend_rename(backend, name_in(member->entry, config, member, name));
+    const char *name = name_in(member->entry, config, member, text);
+    if (strcmp(backend->name, name) != 0) /* a reply may have listed another under the new name */
+        member->due_in = 0;
+    backend_rename(backend, name);
     const char *identity = is_fixed && config->name.text ? config->label : address;
     backend->seed = XXH3_64bits(identity, strlen(identity));
     backend->max_connections = config->max_connections;

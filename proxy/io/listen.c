@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "io/socket.h"
+#include "io/socket_buffers.h"
 
 static bool set_flag(int fd, int level, int name, bool value)
 {
@@ -85,6 +86,16 @@ static int listen_on_path(int fd, const struct listen_options *options)
     return error;
 }
 
+static int configure(int fd, const struct listen_options *options)
+{
+    int family = options->address.any.sa_family;
+    int error = options->is_plain ? 0 : socket_configure(fd, family);
+
+    if (options->receive_buffer > 0 && family != AF_UNIX)
+        socket_set_first_window(fd, options->receive_buffer);
+    return error;
+}
+
 static int open_one(const struct listen_options *options, bool first)
 {
     int family = options->address.any.sa_family;
@@ -92,7 +103,7 @@ static int open_one(const struct listen_options *options, bool first)
 
     if (fd < 0)
         return fd;
-    int error = options->is_plain ? 0 : socket_configure(fd, family, options->receive_buffer);
+    int error = configure(fd, options);
     if (!error)
         error =
             family == AF_UNIX ? listen_on_path(fd, options) : listen_on_port(fd, options, first);
@@ -133,7 +144,7 @@ int listen_reserve(const struct listen_options *options)
 
     if (fd < 0)
         return fd;
-    int error = socket_configure(fd, options->address.any.sa_family, options->receive_buffer);
+    int error = configure(fd, options);
     if (!error && !bind_port(fd, options, false))
         error = -errno;
     if (error)

@@ -22,6 +22,7 @@ struct listener {
     _Atomic int64_t max_age;
     uint64_t message_number; /* in the last takeover that described it */
     struct tally tally;
+    uint64_t due_in; /* the control thread's: a bit for each admin reply that has yet to list it */
     char name[];
 };
 

@@ -11,12 +11,13 @@ import memory
 import network
 import other_tools
 import peers
+import pressure
 import routes
 import scale
 import watching
 
 PARTS = {module.__name__: module for module in [
-    peers, other_tools, memory, routes, backends, watching, changes, scale]}
+    peers, other_tools, pressure, memory, routes, backends, watching, changes, scale]}
 
 
 def main():

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/ledger.h"
 #include "sim.h"
 #include "tests/unit/config_text.h"
 #include "worker/freeze.h"
@@ -28,7 +29,6 @@ static struct {
     STAILQ_HEAD(, transfer) frozen;
     int order_odds;
     bool cuts;
-    bool is_memory_tight;
 } control;
 
 static struct config *load_config(void)
@@ -113,8 +113,8 @@ static void choose_settings(void)
     world.shared.preread_budget = MIB;
     world.shared.control = &control.mailbox;
     world.shared.on_failing = ignore_complaint;
-    control.is_memory_tight = one_in(8);
-    world.shared.memory_budget = control.is_memory_tight ? 600 * KIB : INT64_C(1) << 40;
+    world.shared.has_memory_limit = one_in(3);
+    ledger_set_budget(one_in(4) ? 600 * KIB + below(4 * MIB) : INT64_C(1) << 40);
     control.order_odds = one_in(2) ? (int)(3 + below(50)) : 0;
     control.cuts = one_in(4);
 }
@@ -157,6 +157,20 @@ static void give_order(const int *listening)
     }
 }
 
+static void check_credit(void)
+{
+    int64_t queued = 0;
+    struct session *session;
+
+    for (size_t index = 0; index < world.shared.worker_count; index++)
+        TAILQ_FOREACH (session, &world.shared.workers[index]->sessions, link)
+            for (struct leg *leg = session->legs; leg < session->legs + 2; leg++)
+                if (session->phase <= PHASE_RELAYING && leg->socket.fd >= 0)
+                    queued += kernel_could_queue(leg->socket.fd) + leg->flow.held.length +
+                              (leg->flow.pipe ? (int64_t)leg->flow.pipe->length : 0);
+    EXPECT(queued <= ledger_used(), "more can be queued than there is credit for");
+}
+
 static void run_round(void)
 {
     static int standstill;
@@ -169,6 +183,8 @@ static void run_round(void)
         world.is_working = false;
         next = MIN(next, timers_next(&world.shared.workers[index]->timers));
     }
+    if (world.shared.has_memory_limit)
+        check_credit();
     mailbox_deliver(&control.mailbox, NULL);
     if (!world.is_busy || one_in(10))
         thaw();
@@ -184,7 +200,6 @@ static void judge_endings(int64_t endings[CLOSE_REASON_COUNT])
     const bool has_cause[CLOSE_REASON_COUNT] = {[CLOSE_OUT_OF_RESOURCES] = world.fault_odds,
                                                 [CLOSE_CONNECT_FAILED] = world.refusal_odds,
                                                 [CLOSE_CONNECT_TIMEOUT] = world.refusal_odds,
-                                                [CLOSE_MEMORY_EVICTED] = control.is_memory_tight,
                                                 [CLOSE_BACKEND_DOWN] = control.cuts};
     int64_t ended = 0;
     int64_t excused = 0;
@@ -213,6 +228,7 @@ static bool is_deserted(void)
 static void tear_down(void)
 {
     EXPECT(world.shared.sessions == 0 && world.shared.queued_bytes == 0 &&
+               world.shared.extra_credit == 0 && ledger_used() == 0 &&
                control.listener->admitted == 0 && control.roster->sessions == 0 &&
                control.roster->waiting == 0,
            "a count did not return to zero");
