@@ -4,9 +4,10 @@
 #include "io/pipes.h"
 #include "worker/credit.h"
 
-#define FIXED_DESCRIPTORS (16 + ADMIN_CLIENTS) /* standard streams, the control loop, DNS */
-#define ADDRESSES_PER_NAME 8                   /* a guess, for the checks of what DNS will bring */
-#define WORKER_DESCRIPTORS 2                   /* its engine and its mailbox */
+#define FIXED_DESCRIPTORS                                                                          \
+    (24 + ADMIN_CLIENTS)     /* standard streams, the control loop, DNS, steering */
+#define ADDRESSES_PER_NAME 8 /* a guess, for the checks of what DNS will bring */
+#define WORKER_DESCRIPTORS 2 /* its engine and its mailbox */
 
 #define LARGEST_PIPE MIB
 #define WANTED_PIPES 4

@@ -5,6 +5,9 @@
  * too), so edge-triggering would cost a second read per message. A socket stays registered for an
  * event after its request completes, since the same request usually follows, and is narrowed only
  * when an event finds nobody waiting. `engine_state` holds the registered events.
+ *
+ * A busy loop leaves ready sockets unread for some turns. Seeing them again is far cheaper than two
+ * changes of their registration, so `engine_count` counts such events up to a point.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -17,12 +20,14 @@
 #define EVENTS_PER_TURN 256
 #define ACCEPTS_PER_TURN 32
 #define RETRY_MS 10
+#define UNWANTED_EVENTS_BORNE 16
 #define FAILURE_EVENTS ((uint32_t)(EPOLLERR | EPOLLHUP))
 
 struct epoll_engine {
     struct io io;
     int fd;
     bool was_refused; /* a registration, in this turn */
+    bool is_busy;     /* this turn did not wait, and left no events behind */
     int event_count;
     struct epoll_event events[EVENTS_PER_TURN];
 };
@@ -65,6 +70,7 @@ static void register_awaited(struct epoll_engine *engine, struct io_socket *sock
 
 static void start_request(struct io *io, struct io_socket *socket, enum io_request request)
 {
+    socket->engine_count = 0;
     if (awaited_events(request) & ~socket->engine_state)
         register_awaited(engine_of(io), socket);
 }
@@ -97,7 +103,8 @@ static void accept_ready(struct io_socket *socket)
 
 static void handle_event(struct epoll_engine *engine, struct io_socket *socket, uint32_t events)
 {
-    if (events & ~(awaited_events(socket->input) | awaited_events(socket->output)))
+    if (events & ~(awaited_events(socket->input) | awaited_events(socket->output)) &&
+        (!engine->is_busy || ++socket->engine_count > UNWANTED_EVENTS_BORNE))
         register_awaited(engine, socket);
     /* Judge both slots first: a request that a handler starts waits for the next turn. */
     bool input_ready = events & awaited_events(socket->input);
@@ -119,6 +126,7 @@ static void wait_for_events(struct io *io, int timeout_ms)
     engine->event_count = epoll_wait(engine->fd, engine->events, EVENTS_PER_TURN,
                                      engine->was_refused ? RETRY_MS : timeout_ms);
     engine->was_refused = false;
+    engine->is_busy = timeout_ms == 0 && engine->event_count < EVENTS_PER_TURN;
 }
 
 static void dispatch_events(struct io *io)

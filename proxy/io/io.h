@@ -64,6 +64,7 @@ struct io_socket {
     bool stopping;
     bool deferred;
     bool has_more; /* a hint for the input handlers: more, or the end, is likely to follow */
+    uint8_t engine_count;
     uint32_t engine_state;
     struct io_buffer *sending;
     STAILQ_ENTRY(io_socket) deferred_link;
