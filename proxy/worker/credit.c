@@ -21,7 +21,8 @@
 #include "worker/session.h"
 
 #define USUAL_FIRST_WINDOW (128 * KIB)
-#define FIRST_WINDOWS_IN_SPARE 256
+#define FAR_FIRST_WINDOW (32 * KIB) /* takes the ten segments that a sender starts with */
+#define FIRST_WINDOWS_IN_SPARE 128
 #define AMPLE_SPARE (32 * MIB) /* the kernel may grow a buffer by that much in one step */
 
 #define LARGEST_PACKET (64 * KIB) /* that a full receive buffer still takes */
@@ -179,6 +180,20 @@ static void measure_source(struct leg *source)
         credit_of(source)->memory = socket_memory(source->socket.fd);
 }
 
+static void learn_path(struct leg *leg)
+{
+    struct flow_credit *credit = credit_of(leg);
+
+    if (!credit->knows_path)
+        credit->path = socket_path(leg->socket.fd);
+    credit->knows_path = true;
+}
+
+static int distance_ms(const struct leg *leg)
+{
+    return credit_of(leg)->path.round_trip_ms;
+}
+
 static int held_by(const struct flow *flow)
 {
     return (int)(flow->held.start + flow->held.length + (flow->pipe ? flow->pipe->length : 0));
@@ -279,7 +294,10 @@ void credit_prepare_dial(struct session *session)
 
     if (!session->credit)
         return;
-    int window = credit_first_window(session->worker->shared);
+    const struct worker_shared *shared = session->worker->shared;
+    int window = credit_first_window(shared);
+    if (window > 0 && session->claims.backend->is_far && spare_extra(shared) > 0)
+        window = MAX(window, FAR_FIRST_WINDOW);
     if (window > 0 && has_receive_buffer(backend))
         socket_set_first_window(backend->socket.fd, window);
     credit_of(backend)->memory.receive_buffer =
@@ -289,8 +307,16 @@ void credit_prepare_dial(struct session *session)
 
 void credit_finish_dial(struct session *session)
 {
-    if (session->credit)
-        attach(&session->legs[BACKEND]);
+    struct leg *leg = &session->legs[BACKEND];
+
+    if (!session->credit)
+        return;
+    attach(leg);
+    if (credit_of(leg)->receive == 0)
+        return;
+    learn_path(leg);
+    if (session->claims.backend->is_far != (distance_ms(leg) > 0))
+        session->claims.backend->is_far = distance_ms(leg) > 0;
 }
 
 void credit_count_first_bytes(struct session *session)
@@ -314,20 +340,6 @@ void credit_leave(struct session *session)
     ledger_charge(-CREDIT_SMALLEST_SHARE);
     free(session->credit);
     session->credit = NULL;
-}
-
-static void learn_path(struct leg *leg)
-{
-    struct flow_credit *credit = credit_of(leg);
-
-    if (!credit->knows_path)
-        credit->path = socket_path(leg->socket.fd);
-    credit->knows_path = true;
-}
-
-static int distance_ms(const struct leg *leg)
-{
-    return credit_of(leg)->path.round_trip_ms;
 }
 
 /* The longer of the two round trips, since either can limit the flow. */

@@ -201,4 +201,5 @@ def run(options):
     if "costs" in wanted:
         ring = contestants.own(options.build, LOOPBACK)["millrace"]
         with within(32, ring) as limited:
-            compare(options, {"No limit": ring, "32 MiB, relative to that": limited}, LOOPBACK_COSTS)
+            compare(options, {"No limit": ring, "32 MiB, relative to that": limited},
+                    LOOPBACK_COSTS)

@@ -6,6 +6,7 @@ import random
 import re
 import select
 import socket
+import struct
 import subprocess
 import time
 
@@ -41,7 +42,8 @@ class Cgroup(list):
     def socket_bytes(self):
         """What the kernel has charged for the queues of TCP sockets."""
         if self.is_v2:
-            return int(re.search(r"^sock (\d+)", (self.folder / "memory.stat").read_text(), re.M)[1])
+            counts = (self.folder / "memory.stat").read_text()
+            return int(re.search(r"^sock (\d+)", counts, re.M)[1])
         return int((self.folder / "memory.kmem.tcp.usage_in_bytes").read_text())
 
     def close(self):
@@ -83,18 +85,19 @@ class Transfer:
             assert STOCK.startswith(data, (self.start + self.received) % PERIOD), "a wrong byte"
             self.received += len(data)
 
-    def offered_window(self):
-        """What the other end of the sender's connection lets it send."""
-        snd_wnd = 228
-        info = self.sender.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 256)
-        return int.from_bytes(info[snd_wnd:snd_wnd + 4], "little")
+
+def offered_window(peer):
+    """What the other end of its connection lets it send."""
+    info, snd_wnd = peer.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 256), 228
+    return struct.unpack_from("I", info, snd_wnd)[0]
 
 
 def carry(transfers, seconds, read=None, until=lambda: False):
     """Sends on all of them, and reads on those in `read` (by default, all) as fast as it can.
     Returns True as soon as those are complete or `until` holds, and False after that long."""
     read = transfers if read is None else read
-    deadline, left = time.monotonic() + seconds, {each for each in read if each.received < each.size}
+    deadline = time.monotonic() + seconds
+    left = {each for each in read if each.received < each.size}
     senders = {each.sender.fileno(): each for each in transfers if each.sent < each.size}
     receivers = {each.receiver.fileno(): each for each in left}
     with select.epoll() as poller:

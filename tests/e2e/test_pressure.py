@@ -10,7 +10,7 @@ import pytest
 
 from harness import (IS_EMULATED, PATIENCE, eventually, free_port, inner_end, read_exactly, reset,
                      round_trip)
-from scarcity import FAR, HERE, MIB, Transfer, carry, carry_slowly
+from scarcity import FAR, HERE, MIB, Transfer, carry, carry_slowly, offered_window
 from wire import hello
 
 pytestmark = [pytest.mark.every_engine, pytest.mark.plain_build]
@@ -168,7 +168,7 @@ def test_32_mib_with_stalled_handshakes(limited, lab):
 
 def grows_to(window, download, others=()):
     return carry([download, *others], LONG if IS_EMULATED else PATIENCE, read=[download],
-                 until=lambda: download.offered_window() >= window)
+                 until=lambda: offered_window(download.sender) >= window)
 
 
 # Emulation carries so little a second that it takes a longer path to need a large window.
@@ -182,6 +182,14 @@ def test_32_mib_a_far_download_gets_the_window_that_idle_ones_gave_back(limited)
         assert grows_to(WINDOW, download)
         proxy.assert_within_budget()
         proxy.finish([download])
+
+
+def test_32_mib_a_pool_to_a_far_backend_starts_with_room_for_ten_segments(limited, lab):
+    proxy = limited(32 * MIB, away=20)
+    round_trip(*proxy.session())
+    for _ in range(100):
+        lab.connect(proxy.proxy.port)
+    assert min(offered_window(lab.keep(proxy.backend.accept())) for _ in range(100)) >= 14000
 
 
 def test_32_mib_a_far_download_grows_again_after_a_pause_and_a_takeover(limited, lab):
