@@ -2,7 +2,7 @@
 
 #include "base/util.h"
 #include "io/pipes.h"
-#include "worker/credit.h"
+#include "worker/allowance.h"
 
 #define FIXED_DESCRIPTORS                                                                          \
     (24 + ADMIN_CLIENTS)     /* standard streams, the control loop, DNS, steering */
@@ -105,12 +105,12 @@ struct sizing sizing_choose(const struct config *config, const struct host *host
     if (config->max_connections != CONFIG_AUTO)
         sessions = MIN(sessions, config->max_connections);
     else if (memory > 0)
-        sessions = MIN(sessions, budget / CREDIT_SMALLEST_SHARE);
+        sessions = MIN(sessions, budget / SMALLEST_SHARE);
     sizing.max_connections = MAX(sessions, 1);
     sizing.descriptors = MIN(reserved + 2 * sizing.max_connections, host->descriptors);
     int64_t preread = memory > 0 ? MIN(memory / 8, PREREAD_MEMORY) : PREREAD_MEMORY;
     sizing.preread_budget = (size_t)MAX(preread / sizing.workers, SMALLEST_PREREAD_BUDGET);
     if (memory > 0 && memory <= TIGHT_MEMORY)
-        sizing.receive_buffer = 2 * CREDIT_SMALLEST_BUFFER;
+        sizing.receive_buffer = 2 * SMALLEST_BUFFER;
     return sizing;
 }

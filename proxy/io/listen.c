@@ -92,7 +92,7 @@ static int configure(int fd, const struct listen_options *options)
     int error = options->is_plain ? 0 : socket_configure(fd, family);
 
     if (options->receive_buffer > 0 && family != AF_UNIX)
-        socket_set_first_window(fd, options->receive_buffer);
+        socket_set_first_window(fd, (struct first_window){options->receive_buffer, true});
     return error;
 }
 

@@ -13,7 +13,7 @@ struct listen_options {
     bool is_plain;      /* for the control thread: one socket, that closes in the usual way */
     bool free_bind;
     bool transparent;   /* for TPROXY */
-    int receive_buffer; /* as for socket_set_first_window(), until a worker has it */
+    int receive_buffer; /* for its first clients, until a worker has it; or 0 */
     /* For a socket with a file. An id of -1 leaves it as it is. */
     mode_t mode;
     uid_t uid;

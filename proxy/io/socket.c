@@ -180,11 +180,11 @@ ssize_t socket_write_last(int fd, const void *data, size_t length)
 }
 
 /* Unlike a peek, this leaves a pending error where it is. */
-bool socket_has_input(int fd)
+int socket_input_length(int fd)
 {
     int queued;
 
-    return ioctl(fd, SIOCINQ, &queued) == 0 && queued > 0;
+    return ioctl(fd, SIOCINQ, &queued) < 0 ? 0 : queued;
 }
 
 void socket_hold_ack(int fd, bool hold)

@@ -42,7 +42,8 @@ ssize_t socket_write(int fd, const void *data, size_t length);
 /* Leaves the last packet for socket_send_fin(), which must follow if all was taken. */
 ssize_t socket_write_last(int fd, const void *data, size_t length);
 void socket_send_fin(int fd);
-bool socket_has_input(int fd);
+/* How many bytes wait to be read. */
+int socket_input_length(int fd);
 /* Before a TCP connect, lets the handshake's last ACK wait for the first bytes. Turn it off once
  * they are sent, or a server's second small write would wait for a delayed ACK. */
 void socket_hold_ack(int fd, bool hold);

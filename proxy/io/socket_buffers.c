@@ -40,7 +40,8 @@ struct socket_memory socket_memory(int fd)
     getsockopt(fd, SOL_SOCKET, SO_MEMINFO, info, &(socklen_t){sizeof(info)});
     return (struct socket_memory){
         (int)info[SK_MEMINFO_RMEM_ALLOC], (int)info[SK_MEMINFO_RCVBUF],
-        (int)(info[SK_MEMINFO_WMEM_QUEUED] ?: info[SK_MEMINFO_WMEM_ALLOC])};
+        (int)(info[SK_MEMINFO_WMEM_QUEUED] ?: info[SK_MEMINFO_WMEM_ALLOC]),
+        (int)info[SK_MEMINFO_DROPS]};
 }
 
 struct socket_path socket_path(int fd)
@@ -65,14 +66,22 @@ static int default_receive_buffer(void)
     return known ?: SURELY_SETTABLE;
 }
 
-void socket_set_first_window(int fd, int bytes)
+void socket_set_first_window(int fd, struct first_window window)
 {
-    int size = bytes ?: default_receive_buffer();
+    int size = window.receive_buffer ?: default_receive_buffer();
 
-    if (bytes || get_option(fd, SO_RCVBUF) != size)
+    if (window.receive_buffer || get_option(fd, SO_RCVBUF) != size)
         socket_set_option(fd, SOL_SOCKET, SO_RCVBUF, size / 2);
     socket_set_option(fd, SOL_SOCKET, OPTION_BUF_LOCK, 0);
-    socket_set_option(fd, IPPROTO_TCP, TCP_MAXSEG, bytes ? LARGEST_SEGMENT : 0);
+    socket_set_option(fd, IPPROTO_TCP, TCP_MAXSEG, window.has_small_segments ? LARGEST_SEGMENT : 0);
+}
+
+bool socket_tunes_after_first_window(int fd)
+{
+    int locks;
+
+    return getsockopt(fd, SOL_SOCKET, OPTION_BUF_LOCK, &locks, &(socklen_t){sizeof(locks)}) == 0 &&
+           !(locks & RECEIVE_LOCK);
 }
 
 /* Returns the locks from before. */

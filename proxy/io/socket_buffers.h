@@ -2,12 +2,14 @@
  * bytes of the kernel's memory, as a cgroup is charged for them, and not in bytes of payload. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 struct socket_memory {
     int received;
     int receive_buffer; /* the most that can be received, but for one packet */
     int to_send;        /* unsent, or not yet acknowledged */
+    int drops;          /* a count of packets */
 };
 
 /* All zeroes if the socket cannot tell. */
@@ -20,9 +22,16 @@ struct socket_path {
 
 struct socket_path socket_path(int fd);
 
-/* For a TCP socket that listens, or has yet to connect: gives its connections a receive buffer of
- * that size, which can still grow later. With 0, it undoes that. */
-void socket_set_first_window(int fd, int bytes);
+/* How a connection begins. All zeroes is as the kernel would have it. */
+struct first_window {
+    int receive_buffer;      /* it can still grow later */
+    bool has_small_segments; /* so that its buffers can be small as well */
+};
+
+/* For a TCP socket that listens, or has yet to connect. */
+void socket_set_first_window(int fd, struct first_window window);
+/* Whether the kernel goes on to tune a receive buffer that was set that way. */
+bool socket_tunes_after_first_window(int fd);
 /* Ends the kernel's tuning of a TCP connection's receive buffer, whose size is `current`. What is
  * queued stays, and so does a window already offered: what does not fit of that is dropped. */
 void socket_size_receive_buffer(int fd, int bytes, int current);

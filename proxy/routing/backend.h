@@ -22,8 +22,8 @@ struct backend {
     _Atomic int64_t connect_failures;
     _Atomic int64_t failures_in_a_row;
     _Atomic int last_connect_error;
-    _Atomic bool lacks_ports; /* the last connect to it found no free local port */
-    _Atomic bool is_far;      /* a millisecond or more; known only once memory has been short */
+    _Atomic uint64_t sources_without_ports; /* a bit for each whose last connect found none free */
+    _Atomic bool is_far; /* a millisecond or more; known only once memory has been short */
     _Atomic uint64_t source_turn;
     struct roster *roster; /* held */
     struct member *member; /* the control thread's alone; NULL once it has let go */

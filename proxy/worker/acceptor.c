@@ -11,7 +11,6 @@
 
 #include "io/listen.h"
 #include "io/socket.h"
-#include "io/socket_buffers.h"
 #include "worker/deal.h"
 
 #define RESUME_MS 20 /* nothing tells a worker that another one has freed a place */
@@ -23,8 +22,8 @@ struct acceptor {
     struct worker *worker;
     struct entrance entrance; /* its snapshot is held */
     struct bytes parked;      /* descriptors, oldest first */
-    int first_window;         /* as for socket_set_first_window() */
-    bool has_first_window;
+    struct first_window first_window;
+    int largest_queued; /* receive buffer, of a connection that may be waiting; 0 at first */
     bool closing;
     int owed; /* while closing: connections that were queued by then, and still are */
     struct message arrival;
@@ -86,24 +85,49 @@ static void report_crowding(const struct acceptor *acceptor)
         acceptor->worker->shared->crowded_until = acceptor->worker->now + 2 * RESUME_MS;
 }
 
-/* Connections that wait in the queue keep the window that they were offered. */
+static bool is_same_window(struct first_window one, struct first_window other)
+{
+    return one.receive_buffer == other.receive_buffer &&
+           one.has_small_segments == other.has_small_segments;
+}
+
+/* Connections that wait in the queue keep the buffer that they began with. */
 static void follow_memory(struct acceptor *acceptor)
 {
-    int window = credit_first_window(acceptor->worker->shared);
+    struct first_window window = allowance_for_clients(acceptor->worker->shared);
+    int size = window.receive_buffer ?: USUAL_FIRST_WINDOW;
+    int fd = acceptor->socket.fd;
+    bool is_new = acceptor->largest_queued == 0;
 
-    if (acceptor->entrance.family == AF_UNIX || acceptor->socket.fd < 0 ||
-        (acceptor->has_first_window && window == acceptor->first_window))
+    if (acceptor->entrance.family == AF_UNIX) {
+        acceptor->largest_queued = SMALLEST_BUFFER;
         return;
-    socket_set_first_window(acceptor->socket.fd, window);
+    }
+    if (is_new || !is_same_window(window, acceptor->first_window))
+        socket_set_first_window(fd, window);
     acceptor->first_window = window;
-    acceptor->has_first_window = true;
+    if (is_new)
+        acceptor->largest_queued = USUAL_FIRST_WINDOW;
+    if (size >= acceptor->largest_queued || !listen_has_waiting(fd))
+        acceptor->largest_queued = size;
 }
 
 static bool has_memory_for(const struct acceptor *acceptor, int64_t connections)
 {
-    return credit_admits(connections, acceptor->entrance.family == AF_UNIX
-                                          ? CREDIT_SMALLEST_BUFFER
-                                          : acceptor->first_window);
+    return allowance_admits(connections, acceptor->largest_queued);
+}
+
+/* A whole backlog taken at once must leave the descriptors to dial with, and fit in memory. Under a
+ * limit that must hold even if every socket of every worker gets one. */
+static bool can_take_backlog(const struct acceptor *acceptor)
+{
+    const struct worker *worker = acceptor->worker;
+    int64_t sockets = worker->shared->has_memory_limit
+                          ? worker->acceptor_count * (int64_t)worker->shared->worker_count
+                          : 1;
+
+    return free_places(worker) > LISTEN_BACKLOG &&
+           has_memory_for(acceptor, sockets * LISTEN_BACKLOG);
 }
 
 static enum io_request choose_request(const struct acceptor *acceptor)
@@ -126,9 +150,7 @@ static enum io_request choose_request(const struct acceptor *acceptor)
                  "raise the memory limit");
     if (is_full || acceptor->parked.length > 0 || worker->now < worker->short_until)
         return IO_IDLE;
-    /* A whole backlog taken at once must leave the descriptors to dial with, and fit in memory. */
-    return places > LISTEN_BACKLOG && has_memory_for(acceptor, LISTEN_BACKLOG) ? IO_ACCEPT_MANY
-                                                                               : IO_ACCEPT_ONE;
+    return can_take_backlog(acceptor) ? IO_ACCEPT_MANY : IO_ACCEPT_ONE;
 }
 
 static bool is_passing(int error)
@@ -373,7 +395,7 @@ void acceptors_resume(struct timer *timer)
 
 void acceptors_follow_memory(struct worker *worker)
 {
-    int window = credit_first_window(worker->shared);
+    int window = allowance_for_clients(worker->shared).receive_buffer;
 
     if (window != worker->first_window)
         timers_hasten(&worker->timers, &worker->resume_accepting, worker->now);

@@ -3,9 +3,7 @@
  * time, so it counts in full. Its send queue, all that was read and is not yet acknowledged, grows
  * only while the worker runs, so it counts as it is, and the flow stops reading at a limit.
  *
- * Every session has the smallest share. What it has beyond that is "extra", and all extras together
- * get half of the budget at most. A flow may take only a fraction of the extra that is still free,
- * so some is always left for the next one. A receive buffer grows with what its flow moves in a
+ * allowance.c says how large either may be. A receive buffer grows with what its flow moves in a
  * round trip, and shrinks at a review.
  *
  * While memory is ample, the kernel tunes the receive buffer, and the charge follows it. Once we
@@ -17,33 +15,18 @@
 #include <stdlib.h>
 
 #include "base/ledger.h"
-#include "io/socket_buffers.h"
 #include "worker/session.h"
-
-#define USUAL_FIRST_WINDOW (128 * KIB)
-#define FAR_FIRST_WINDOW (32 * KIB) /* takes the ten segments that a sender starts with */
-#define FIRST_WINDOWS_IN_SPARE 128
-#define AMPLE_SPARE (32 * MIB) /* the kernel may grow a buffer by that much in one step */
 
 #define LARGEST_PACKET (64 * KIB) /* that a full receive buffer still takes */
 #define PACKET_OVERHEAD KIB
 #define SMALLEST_READ (4 * KIB)
-#define EFFICIENT_SIZE (64 * KIB) /* below it, calls cost more than the bytes */
-#define LARGEST_SIZE (64 * MIB)
+#define LEAST_PREPAID (64 * KIB) /* with ample memory */
 
 /* A receive buffer, in multiples of what its flow moves in a round trip. Half of it goes to
  * overhead, and a sender in slow start doubles its rate each time. */
 #define RECEIVE_FACTOR 8
-#define RECEIVE_PER_MS (2 * MIB) /* of distance, at most */
 #define SEGMENTS_IN_SMALLEST_BUFFER 3
 #define NEAR_BURST (256 * KIB) /* that a near peer can send before the worker has woken */
-
-/* The free extra is cut into parts. A flow gets more of them the farther its peer is, since there
- * the size decides the rate. */
-#define PARTS 64
-#define PARTS_PER_MS 2
-#define MOST_PARTS 24
-#define SEND_PARTS 4 /* at least, unless its reader is slow: a send queue comes back by itself */
 
 #define RECOUNT_MS 25
 #define REVIEW_MS 500
@@ -58,7 +41,9 @@ struct flow_credit {
     int receive; /* the size that we asked for its buffer; 0 while the kernel tunes it */
     struct socket_memory memory; /* as last measured */
     struct socket_path path;
+    int reviewed_drops;
     bool knows_path;
+    bool has_withdrawn; /* a window that was open, and that may not be used up yet */
     struct buffer_history history;
 
     /* The send queue. */
@@ -75,6 +60,7 @@ struct flow_credit {
     int64_t waiting_since; /* for the other socket, or 0 */
     int64_t slow_until;    /* its reader has kept it waiting, so more room would only fill up */
     int64_t reviewed_bytes;
+    int64_t run_began; /* its count of bytes at the last review that found it idle or slow */
 };
 
 struct credit {
@@ -86,47 +72,6 @@ struct credit {
 static struct flow_credit *credit_of(const struct leg *source)
 {
     return &source->session->credit->flows[leg_side(source)];
-}
-
-static int64_t free_extra(const struct worker_shared *shared)
-{
-    int64_t budget = ledger_budget();
-    int64_t within_half = budget / 2 - shared->extra_credit;
-    int64_t within_whole = budget - budget / 16 - ledger_used(); /* the rest is for new sessions */
-
-    return MAX(MIN(within_half, within_whole), 0);
-}
-
-/* The free extra beyond half of what there can be. Below 0, memory is short. */
-static int64_t spare_extra(const struct worker_shared *shared)
-{
-    return free_extra(shared) - ledger_budget() / 4;
-}
-
-bool credit_is_ample(const struct worker_shared *shared)
-{
-    return spare_extra(shared) >= AMPLE_SPARE;
-}
-
-/* An idle session keeps its first windows, so those come only from the spare. */
-int credit_first_window(const struct worker_shared *shared)
-{
-    int64_t affordable = spare_extra(shared) / FIRST_WINDOWS_IN_SPARE;
-    int window = USUAL_FIRST_WINDOW;
-
-    if (credit_is_ample(shared))
-        return 0;
-    while (window > CREDIT_SMALLEST_BUFFER && window > affordable)
-        window /= 2;
-    return window;
-}
-
-bool credit_admits(int64_t sessions, int first_window)
-{
-    int each =
-        CREDIT_SMALLEST_SHARE - CREDIT_SMALLEST_BUFFER + (first_window ?: USUAL_FIRST_WINDOW);
-
-    return sessions * each <= ledger_budget() - ledger_used();
 }
 
 /* The most that the source can bring the kernel to hold, as of the last measurement. */
@@ -155,7 +100,7 @@ static void charge(struct leg *source)
 {
     const struct flow_credit *credit = credit_of(source);
 
-    set_charge(source, MAX(receive_promise(source), CREDIT_SMALLEST_BUFFER) +
+    set_charge(source, MAX(receive_promise(source), SMALLEST_BUFFER) +
                            MAX(credit->prepaid, credit->queued));
 }
 
@@ -229,8 +174,8 @@ static void take_over_tuning_if_due(struct leg *source)
     int size = credit->memory.receive_buffer;
 
     if (credit->receive == 0 && size > 0 &&
-        (credit->history.is_sized || size < USUAL_FIRST_WINDOW / 2 ||
-         !credit_is_ample(source->session->worker->shared)))
+        (credit->history.is_sized || !allowance_is_ample(source->session->worker->shared) ||
+         (size < USUAL_FIRST_WINDOW && !socket_tunes_after_first_window(source->socket.fd))))
         size_receive_buffer(source, size);
 }
 
@@ -250,14 +195,15 @@ static void open_with(struct session *session, const struct buffer_history histo
     if (!session->credit)
         return;
     *session->credit = (struct credit){.reviewed_at = now, .review_at = now + REVIEW_MS};
-    ledger_charge(CREDIT_SMALLEST_SHARE);
+    ledger_charge(SMALLEST_SHARE);
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
         *credit_of(leg) = (struct flow_credit){
-            .charged = 2 * CREDIT_SMALLEST_BUFFER,
+            .charged = 2 * SMALLEST_BUFFER,
             .history = histories[leg_side(leg)],
             .queued = held_by(&leg->flow),
-            .prepaid = CREDIT_SMALLEST_BUFFER,
-            .send_buffer = histories[!leg_side(leg)].is_sized ? CREDIT_SMALLEST_BUFFER : 0,
+            .prepaid = SMALLEST_BUFFER,
+            .send_buffer = histories[!leg_side(leg)].is_sized ? SMALLEST_BUFFER : 0,
+            .has_withdrawn = true, /* for all we know */
             .reviewed_bytes = leg->state.bytes_read};
         if (is_connected)
             measure_send_queue(leg);
@@ -276,7 +222,7 @@ bool credit_enter(struct session *session, const struct buffer_history histories
 {
     const struct worker_shared *shared = session->worker->shared;
 
-    if (!shared->has_memory_limit && credit_is_ample(shared) && !histories[CLIENT].is_sized &&
+    if (!shared->has_memory_limit && allowance_is_ample(shared) && !histories[CLIENT].is_sized &&
         !histories[BACKEND].is_sized)
         return true;
     open_with(session, histories);
@@ -294,14 +240,12 @@ void credit_prepare_dial(struct session *session)
 
     if (!session->credit)
         return;
-    const struct worker_shared *shared = session->worker->shared;
-    int window = credit_first_window(shared);
-    if (window > 0 && session->claims.backend->is_far && spare_extra(shared) > 0)
-        window = MAX(window, FAR_FIRST_WINDOW);
-    if (window > 0 && has_receive_buffer(backend))
+    struct first_window window =
+        allowance_for_dial(session->worker->shared, session->claims.backend->is_far);
+    if (window.receive_buffer > 0 && has_receive_buffer(backend))
         socket_set_first_window(backend->socket.fd, window);
     credit_of(backend)->memory.receive_buffer =
-        has_receive_buffer(backend) ? window ?: USUAL_FIRST_WINDOW : 0;
+        has_receive_buffer(backend) ? window.receive_buffer ?: USUAL_FIRST_WINDOW : 0;
     charge(backend);
 }
 
@@ -312,7 +256,7 @@ void credit_finish_dial(struct session *session)
     if (!session->credit)
         return;
     attach(leg);
-    if (credit_of(leg)->receive == 0)
+    if (credit_of(leg)->memory.receive_buffer >= USUAL_FIRST_WINDOW)
         return;
     learn_path(leg);
     if (session->claims.backend->is_far != (distance_ms(leg) > 0))
@@ -334,10 +278,10 @@ void credit_leave(struct session *session)
     if (!session->credit)
         return;
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
-        set_charge(leg, 2 * CREDIT_SMALLEST_BUFFER);
+        set_charge(leg, 2 * SMALLEST_BUFFER);
         report_queued(leg, 0);
     }
-    ledger_charge(-CREDIT_SMALLEST_SHARE);
+    ledger_charge(-SMALLEST_SHARE);
     free(session->credit);
     session->credit = NULL;
 }
@@ -366,23 +310,12 @@ static bool is_slow(const struct leg *source)
     return source->session->worker->now < credit_of(source)->slow_until;
 }
 
-/* What a flow may have of `extra`, for a buffer on a leg at that distance. */
-static int share_of(int64_t extra, int distance, int least_parts)
-{
-    int64_t parts = MIN(least_parts + (int64_t)distance * PARTS_PER_MS, MOST_PARTS);
-    int64_t share = MAX(extra * parts / PARTS, MIN(extra / 8, EFFICIENT_SIZE));
-
-    return (int)CLAMP(share, CREDIT_SMALLEST_BUFFER, LARGEST_SIZE);
-}
-
-/* Near peers keep their windows while they are idle, so they must leave some extra to the rest. */
 static int receive_allowance(const struct leg *source)
 {
-    int distance = distance_ms(source);
-    int64_t extra = free_extra(source->session->worker->shared) + credit_of(source)->receive -
-                    (distance == 0 ? ledger_budget() / 8 : 0);
+    const struct flow_credit *credit = credit_of(source);
 
-    return (int)MIN(share_of(extra, distance, 1), (distance + INT64_C(1)) * RECEIVE_PER_MS);
+    return allowance_to_receive(source->session->worker->shared, distance_ms(source),
+                                credit->receive, source->state.bytes_read - credit->run_began);
 }
 
 /* With only one segment under way, the peer would delay its acknowledgement. */
@@ -390,11 +323,11 @@ static int send_limit(const struct leg *source)
 {
     const struct flow_credit *credit = credit_of(source);
     const struct leg *sink = leg_other(source);
-    int64_t extra = free_extra(source->session->worker->shared) +
-                    MAX(credit->prepaid, credit->queued) - CREDIT_SMALLEST_BUFFER;
+    int allowed = allowance_to_send(source->session->worker->shared, distance_ms(sink),
+                                    MAX(credit->prepaid, credit->queued), is_slow(source));
     int least = credit_of(sink)->path.segment + 2 * PACKET_OVERHEAD + SMALLEST_READ;
 
-    return MAX(share_of(extra, distance_ms(sink), is_slow(source) ? 1 : SEND_PARTS), least);
+    return MAX(allowed, least);
 }
 
 size_t credit_for_read(const struct leg *source)
@@ -424,7 +357,7 @@ void credit_note_read(struct leg *source, size_t length)
         credit->round_began = now;
         credit->moved = 0;
     }
-    credit->moved = (int)MIN(credit->moved + (int64_t)length, LARGEST_SIZE);
+    credit->moved = (int)MIN(credit->moved + (int64_t)length, LARGEST_BUFFER);
     credit->most_moved = MAX(credit->most_moved, credit->moved);
     credit->is_granted = false;
     credit->queued += (int)length + PACKET_OVERHEAD;
@@ -467,7 +400,7 @@ static void settle(struct leg *source)
 {
     struct flow_credit *credit = credit_of(source);
     struct session *session = source->session;
-    bool is_ample = credit_is_ample(session->worker->shared);
+    bool is_ample = allowance_is_ample(session->worker->shared);
 
     learn_path(source);
     learn_path(leg_other(source));
@@ -478,8 +411,8 @@ static void settle(struct leg *source)
     grow_receive_buffer(source);
     credit->sized_for = credit->most_moved;
     credit->prepaid =
-        CREDIT_SMALLEST_BUFFER +
-        (is_ample ? credit->queued + CLAMP(4 * credit->most_moved, EFFICIENT_SIZE, MIB) : 0);
+        SMALLEST_BUFFER +
+        (is_ample ? credit->queued + CLAMP(4 * credit->most_moved, LEAST_PREPAID, MIB) : 0);
     charge(source);
     review_by(session,
               session->worker->now +
@@ -521,25 +454,47 @@ static int deserved_size(const struct leg *source, int64_t per_round)
     int size = credit_of(source)->receive;
     int64_t wanted = RECEIVE_FACTOR * per_round;
 
-    if (wanted < size / 4 && spare_extra(shared) < 0)
-        return (int)MAX(MAX(wanted, free_extra(shared) / PARTS), CREDIT_SMALLEST_BUFFER);
+    if (wanted < size / 4 && allowance_is_short(shared))
+        return MAX((int)wanted, allowance_at_rest(shared));
     return size > 2 * receive_allowance(source) ? size / 2 : size;
 }
 
 /* A peer keeps the window that it was offered, and loses packets if it sends more at once than the
- * smaller buffer takes. So unless that window has closed, only a large gain is worth it. */
+ * smaller buffer takes. So unless that window has closed, or is filled from afar at a steady pace,
+ * only a large gain is worth it. */
 static void review_receive_buffer(struct leg *source, int64_t per_round)
 {
-    const struct flow_credit *credit = credit_of(source);
+    struct flow_credit *credit = credit_of(source);
 
     learn_path(source);
     int size = deserved_size(source, per_round);
     int least = SEGMENTS_IN_SMALLEST_BUFFER * credit->path.segment;
     bool has_closed = is_stalled(source) && credit->memory.received >= credit->receive / 3;
+    bool is_near = distance_ms(source) == 0;
+    bool is_harmless = has_closed || (!is_near && per_round >= credit->receive / 4);
 
-    size = MAX(size, !has_closed && distance_ms(source) == 0 ? MAX(least, NEAR_BURST) : least);
-    if (credit->receive > size + (has_closed ? size / 4 : LARGEST_PACKET))
-        size_receive_buffer(source, size);
+    size = MAX(size, is_near && !has_closed ? MAX(least, NEAR_BURST) : least);
+    if (credit->receive <= size + (is_harmless ? size / 4 : LARGEST_PACKET))
+        return;
+    credit->has_withdrawn |= !has_closed;
+    size_receive_buffer(source, size);
+}
+
+/* Before Linux 6.5, a packet that does not fit gets no answer. While the reader stalls, its sender
+ * would take us for dead, so it gets back the window that it counts on. */
+static bool honour_old_window(struct leg *source)
+{
+    struct flow_credit *credit = credit_of(source);
+    int64_t offered = credit->history.window_end - source->state.bytes_read;
+    bool has_dropped = credit->memory.drops != credit->reviewed_drops;
+
+    credit->reviewed_drops = credit->memory.drops;
+    credit->has_withdrawn &= offered > credit->receive;
+    if (!credit->has_withdrawn || !is_stalled(source))
+        return false;
+    if (has_dropped && allowance_fits(offered - credit->receive))
+        size_receive_buffer(source, (int)offered);
+    return true;
 }
 
 /* Returns whether the flow has moved or holds anything. */
@@ -556,12 +511,14 @@ static bool review_flow(struct leg *source, int64_t elapsed)
         report_queued(source, credit->memory.received + credit->queued);
     }
     take_over_tuning_if_due(source);
-    if (credit->receive > CREDIT_SMALLEST_BUFFER)
+    if (!honour_old_window(source) && credit->receive > SMALLEST_BUFFER)
         review_receive_buffer(source,
                               was_slow ? moved * round_ms(source) / elapsed : credit->most_moved);
-    credit->prepaid = CREDIT_SMALLEST_BUFFER;
+    credit->prepaid = SMALLEST_BUFFER;
     credit->most_moved = credit->sized_for = 0;
     credit->reviewed_bytes = source->state.bytes_read;
+    if (moved == 0 || was_slow)
+        credit->run_began = source->state.bytes_read;
     charge(source);
     return moved > 0 || credit->reported > 0;
 }

@@ -4,7 +4,8 @@
  * memory is short, flows slow down and accepting pauses; no session is reset.
  *
  * Without a cgroup limit, the kernel bounds its own queues (net.ipv4.tcp_mem). A session then has
- * credit only once it has backed up, and `session->credit` is NULL until then.
+ * credit only once it has backed up, or if it begins while such sessions have made memory short.
+ * Until then `session->credit` is NULL.
  */
 #pragma once
 
@@ -12,30 +13,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/util.h"
-
-#define CREDIT_SMALLEST_BUFFER (8 * KIB)
-#define CREDIT_FOR_SOCKETS (8 * KIB) /* the kernel's own structures */
-/* For a session with the smallest receive buffer and send queue in each direction. */
-#define CREDIT_SMALLEST_SHARE (CREDIT_FOR_SOCKETS + 4 * CREDIT_SMALLEST_BUFFER)
-
 struct leg;
 struct session;
-struct worker;
-struct worker_shared;
 
 /* What has been done to a socket's buffers, as far as the kernel cannot be asked. */
 struct buffer_history {
     bool is_sized;      /* by us, so the kernel no longer tunes them */
     int64_t window_end; /* how far in its stream the peer may send on a window since withdrawn */
 };
-
-/* Whether there is so much memory that the kernel may size buffers as it likes. */
-bool credit_is_ample(const struct worker_shared *shared);
-/* The receive buffer for a new connection, as for socket_set_first_window(). */
-int credit_first_window(const struct worker_shared *shared);
-/* Whether that many new sessions fit, if their clients come with that first window. */
-bool credit_admits(int64_t sessions, int first_window);
 
 /* For a new or adopted session, once it has its sockets. False if out of memory. */
 bool credit_enter(struct session *session, const struct buffer_history histories[2]);

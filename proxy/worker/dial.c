@@ -94,39 +94,33 @@ static void move_on(struct session *session)
         attempt_after(session, 0);
 }
 
-/* Ports are counted for each destination, so another backend may well have some. */
-static void pass_over_for_ports(struct session *session)
-{
-    session->intake->dial.lacks_ports = true;
-    move_on(session);
-}
-
-static void note_port_search(struct session *session)
+static void attempt_after_port_search(struct session *session)
 {
     struct worker *worker = session->worker;
-    int64_t took_ns = clock_nanoseconds() - session->intake->dial.began_ns;
+    struct dial *dial = &session->intake->dial;
+    int64_t pause = (clock_nanoseconds() - dial->began_ns) * PORT_SEARCH_FRACTION / 1000000;
 
-    worker->next_port_search = MAX(worker->next_port_search, worker->now) +
-                               MIN(took_ns * PORT_SEARCH_FRACTION / 1000000, LONGEST_PORT_PAUSE_MS);
-    session->claims.backend->lacks_ports = true;
+    worker->next_port_search =
+        MAX(worker->next_port_search, worker->now) + CLAMP(pause, 1, LONGEST_PORT_PAUSE_MS);
+    session->claims.backend->sources_without_ports |= dial->source_bit;
+    worker->without_ports = session->claims.backend->address;
+    if (log_limit_allows(&dial->pool->roster->failure_log))
+        log_warn("cannot connect to backend %s of pool %s: no local port is free, or this host "
+                 "lacks its source address",
+                 session->claims.backend->name, dial->pool->name);
+    session_drop_backend(session);
+    attempt_after(session, 0);
 }
 
 static void handle_shortage(struct session *session, int error)
 {
-    const struct pool *pool = session->intake->dial.pool;
-
-    if (error != -EADDRNOTAVAIL) {
-        acceptors_back_off(session->worker, "open a socket to a backend", error);
-        session_drop_backend(session);
-        wait_or_end(session, CLOSE_OUT_OF_RESOURCES);
+    if (error == -EADDRNOTAVAIL) {
+        attempt_after_port_search(session);
         return;
     }
-    note_port_search(session);
-    if (log_limit_allows(&pool->roster->failure_log))
-        log_warn("cannot connect to backend %s of pool %s: no local port is free, or this host "
-                 "lacks its source address",
-                 session->claims.backend->name, pool->name);
-    pass_over_for_ports(session);
+    acceptors_back_off(session->worker, "open a socket to a backend", error);
+    session_drop_backend(session);
+    wait_or_end(session, CLOSE_OUT_OF_RESOURCES);
 }
 
 /* Until the check notices a crash, trying again is this session's way of waiting in the queue. */
@@ -186,7 +180,7 @@ static bool has_first_bytes(const struct session *session)
 
     return client->flow.held.length > 0 ||
            session->intake->dial.pool->send_proxy != SEND_PROXY_OFF ||
-           socket_has_input(client->socket.fd);
+           socket_input_length(client->socket.fd) > 0;
 }
 
 static int start_connect(struct session *session, const struct peer *source)
@@ -224,6 +218,39 @@ static bool choose_source(struct session *session, const struct peer **source)
     return *source && (*source)->kind == kind;
 }
 
+static uint64_t bit_of(const struct pool *pool, const struct peer *source)
+{
+    uint64_t number = 0;
+
+    if (source)
+        number = pool->from_client ? XXH3_64bits(source->ip, peer_ip_size(source->kind))
+                                   : (uint64_t)(source - pool->sources);
+    return UINT64_C(1) << number % 64;
+}
+
+/* Ports are counted for each pair of source and destination, so another source, or else another
+ * backend, may well have some. */
+static bool choose_source_with_ports(struct session *session, const struct peer **source)
+{
+    struct dial *dial = &session->intake->dial;
+    struct backend *backend = session->claims.backend;
+    bool may_search = session->worker->now >= session->worker->next_port_search;
+
+    /* An intercepted connection has a backend of its own, which has no history. */
+    if (dial->destination && !may_search &&
+        address_equal(&backend->address, &session->worker->without_ports))
+        backend->sources_without_ports = UINT64_MAX;
+    for (size_t left = MAX(dial->pool->source_count, 1); left > 0; left--) {
+        if (!choose_source(session, source))
+            return false;
+        dial->source_bit = bit_of(dial->pool, *source);
+        if (may_search || !(backend->sources_without_ports & dial->source_bit))
+            return true;
+    }
+    dial->lacks_ports = true;
+    return false;
+}
+
 static void connect_to(struct session *session, const struct pick *pick)
 {
     struct dial *dial = &session->intake->dial;
@@ -232,19 +259,14 @@ static void connect_to(struct session *session, const struct pick *pick)
     dial->pool = pick->pool;
     session->claims.backend = pick->booking.backend;
     session->claims.backend_cuts = pick->booking.cuts;
-    if (!choose_source(session, &source)) {
+    if (!choose_source_with_ports(session, &source)) {
         move_on(session);
-        return;
-    }
-    struct backend *backend = session->claims.backend;
-    if (backend->lacks_ports && session->worker->now < session->worker->next_port_search) {
-        pass_over_for_ports(session);
         return;
     }
     dial->began_ns = clock_nanoseconds();
     int error = start_connect(session, source);
-    if (!error && backend->lacks_ports)
-        backend->lacks_ports = false;
+    if (!error && session->claims.backend->sources_without_ports & dial->source_bit)
+        session->claims.backend->sources_without_ports &= ~dial->source_bit;
     if (socket_error_is_shortage(error)) {
         handle_shortage(session, error);
     } else if (error == -EAGAIN) { /* a Unix socket's queue is full, where TCP would keep trying */

@@ -21,7 +21,6 @@
 
 #define SMALLEST_QUOTA (64 * KIB)
 #define LARGEST_QUOTA SCHEDULER_TURN_BYTES
-#define STREAM_READ SMALLEST_QUOTA
 
 #define LONG_STREAM (2 * MIB)
 #define LONG_STREAM_QUEUE MIB
@@ -92,7 +91,7 @@ static void lengthen_queue_if_due(const struct leg *source, size_t length)
     int64_t before = source->state.bytes_read;
 
     if (before < LONG_STREAM && before + (int64_t)length >= LONG_STREAM &&
-        credit_is_ample(source->session->worker->shared))
+        allowance_is_ample(source->session->worker->shared))
         socket_queue_up_to(leg_other(source)->socket.fd, LONG_STREAM_QUEUE);
 }
 
@@ -103,7 +102,6 @@ static bool note_read(struct leg *source, size_t length, enum relay_path path)
     struct session *session = source->session;
     struct flow *flow = &source->flow;
 
-    flow->is_stream = length >= STREAM_READ;
     if (length >= BULK_READ)
         flow->bulk_credit = BULK_CREDIT;
     else if (length < SMALL_READ && flow->bulk_credit > 0)
@@ -219,7 +217,7 @@ void flow_advance(struct leg *source)
         await_room(source);
     else if (source->state.stream != STREAM_OPEN)
         relay_settle(session);
-    else if (source->socket.input == IO_IDLE && !scheduler_has(&source->flow))
+    else if (source->socket.input == IO_IDLE && !source->flow.schedule.ready)
         await_bytes(source);
 }
 
@@ -320,9 +318,9 @@ void flow_read(struct leg *source)
     flow_advance(source);
 }
 
-size_t flow_take_turn(struct flow *flow)
+size_t flow_take_turn(struct schedule *schedule)
 {
-    struct leg *source = CONTAINER_OF(flow, struct leg, flow);
+    struct leg *source = CONTAINER_OF(schedule, struct leg, flow.schedule);
     int64_t before = source->state.bytes_read;
 
     flow_read(source);
@@ -331,14 +329,24 @@ size_t flow_take_turn(struct flow *flow)
                                            : (size_t)(source->state.bytes_read - before);
 }
 
+/* A small message may follow bulk, and should not have to pay for it. */
+static bool must_queue(const struct leg *source)
+{
+    const struct session *session = source->session;
+
+    return source->flow.bulk_credit > 0 && session->phase == PHASE_RELAYING &&
+           !(scheduler_would_delay(&session->worker->scheduler, &source->flow.schedule) &&
+             socket_input_length(source->socket.fd) < SMALL_READ);
+}
+
 static void on_readable(struct io_socket *socket)
 {
     struct leg *source = leg_of(socket);
+    struct schedule *schedule = &source->flow.schedule;
 
-    if (source->flow.bulk_credit == 0 || source->session->phase != PHASE_RELAYING)
+    if (!schedule->ready &&
+        !(must_queue(source) && scheduler_add(&source->session->worker->scheduler, schedule)))
         flow_read(source);
-    else if (!scheduler_has(&source->flow))
-        scheduler_add(&source->session->worker->scheduler, &source->flow);
 }
 
 static void on_received(struct io_socket *socket, int result, struct io_buffer *buffer)

@@ -13,7 +13,7 @@ void flow_advance(struct leg *source);
 /* The same, but first reads what has come. The input slot must be free. */
 void flow_read(struct leg *source);
 /* The same for the scheduler. Returns how many bytes it read. */
-size_t flow_take_turn(struct flow *flow);
+size_t flow_take_turn(struct schedule *schedule);
 /* Whether all that was read has been handed to the kernel. */
 bool flow_is_empty(const struct leg *source);
 

@@ -19,12 +19,13 @@ struct dial {
     struct request request;
     int retries_left;
     int pauses;
-    bool has_failed;    /* since the last pause */
-    bool lacks_ports;   /* it has passed over a backend for that, since the last pause */
-    bool holds_ack;     /* this attempt has bytes to send with its handshake */
-    int error;          /* of the attempt being abandoned */
-    int64_t give_up_at; /* for waiting on a resource of this host */
-    int64_t began_ns;   /* this attempt */
+    bool has_failed;     /* since the last pause */
+    bool lacks_ports;    /* it has passed over a backend for that, since the last pause */
+    bool holds_ack;      /* this attempt has bytes to send with its handshake */
+    int error;           /* of the attempt being abandoned */
+    int64_t give_up_at;  /* for waiting on a resource of this host */
+    uint64_t source_bit; /* this attempt's, in the backend's `sources_without_ports` */
+    int64_t began_ns;    /* this attempt */
 
     struct ticket *ticket; /* while it is in a queue */
     int64_t place;         /* there: when it first had to wait, in nanoseconds; or 0 */

@@ -96,11 +96,11 @@ void loop_turn(struct worker *worker)
 {
     int64_t until_timer = MAX(timers_next(&worker->timers) - worker->now, 0);
 
-    io_wait(worker->io, scheduler_is_empty(&worker->scheduler) ? (int)until_timer : 0);
+    io_wait(worker->io, worker->scheduler.count > 0 ? 0 : (int)until_timer);
     int64_t woke = clock_nanoseconds();
     worker->now = woke / 1000000;
     io_dispatch(worker->io);
-    if (!scheduler_is_empty(&worker->scheduler)) {
+    if (worker->scheduler.count > 0) {
         io_flush(worker->io); /* small messages leave before the bulk is moved */
         scheduler_run(&worker->scheduler, flow_take_turn);
     }
@@ -156,7 +156,6 @@ int loop_open(struct worker **worker, struct worker_shared *shared, unsigned ind
     TAILQ_INIT(&opened->sessions);
     TAILQ_INIT(&opened->acceptors);
     TAILQ_INIT(&opened->prereading);
-    scheduler_init(&opened->scheduler);
     return set_up(opened, failed_step);
 }
 

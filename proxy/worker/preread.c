@@ -41,7 +41,8 @@ void preread_leave(struct session *session)
 
 static bool is_full(const struct worker *worker)
 {
-    return worker->shared->sessions >= worker->shared->max_connections || !credit_admits(1, 0);
+    return worker->shared->sessions >= worker->shared->max_connections ||
+           !allowance_admits(1, USUAL_FIRST_WINDOW);
 }
 
 /* Silence in the accept queue counts, or a long queue of them would take minutes to clear. A Unix

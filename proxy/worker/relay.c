@@ -118,13 +118,18 @@ static bool is_done(const struct leg *source)
 }
 
 /* Even a clean close waits for bytes that have not left yet: the kernel gives up on an orphaned
- * socket whose reader pauses, and a container takes its sockets with it when the process exits. */
+ * socket whose reader pauses, and a container takes its sockets with it when the process exits.
+ * What a Unix peer has not read is charged to our cgroup, so under a limit it must keep its credit.
+ */
 static bool awaits_delivery(const struct leg *sink)
 {
     bool resetting = is_broken(sink->session);
 
     if (sink->state.broken || (!resetting && leg_other(sink)->state.bytes_read <= SHORT_STREAM))
         return false;
+    if (sink->state.is_unix)
+        return sink->session->worker->shared->has_memory_limit &&
+               socket_unread(sink->socket.fd) > 0;
     struct socket_condition condition = socket_inspect(sink->socket.fd);
     return condition.unsent || (resetting && condition.unacknowledged);
 }

@@ -1,49 +1,56 @@
+/* Start-time fair queueing. Its clock counts bytes, and the timers' heap keeps the order. */
 #include "worker/scheduler.h"
 
-#include "worker/session.h"
+#include <stdlib.h>
 
 #define READ_COST (4 * KIB) /* the calls of a read, as the bytes that take as long to move */
+#define LONG_WAIT (8 * SCHEDULER_TURN_BYTES)
 
-void scheduler_init(struct scheduler *scheduler)
+/* Apart from the flow, so that an idle session does not pay for it. */
+struct ready_flow {
+    struct timer start;
+    struct schedule *flow;
+};
+
+bool scheduler_add(struct scheduler *scheduler, struct schedule *flow)
 {
-    for (int queue = 0; queue < RUN_QUEUE_COUNT; queue++)
-        TAILQ_INIT(&scheduler->queues[queue]);
+    flow->ready = malloc(sizeof(*flow->ready));
+    if (!flow->ready)
+        return false;
+    *flow->ready = (struct ready_flow){.flow = flow};
+    timers_set(&scheduler->ready, &flow->ready->start, MAX(scheduler->clock, flow->served_until));
+    scheduler->count++;
+    return true;
 }
 
-bool scheduler_is_empty(const struct scheduler *scheduler)
+void scheduler_remove(struct scheduler *scheduler, struct schedule *flow)
 {
-    return TAILQ_EMPTY(&scheduler->queues[RUN_MESSAGES]) &&
-           TAILQ_EMPTY(&scheduler->queues[RUN_STREAMS]);
-}
-
-bool scheduler_has(const struct flow *flow)
-{
-    return flow->ready_link.tqe_prev;
-}
-
-void scheduler_add(struct scheduler *scheduler, struct flow *flow)
-{
-    flow->run_queue = flow->is_stream ? RUN_STREAMS : RUN_MESSAGES;
-    TAILQ_INSERT_TAIL(&scheduler->queues[flow->run_queue], flow, ready_link);
-}
-
-void scheduler_remove(struct scheduler *scheduler, struct flow *flow)
-{
-    if (!scheduler_has(flow))
+    if (!flow->ready)
         return;
-    TAILQ_REMOVE(&scheduler->queues[flow->run_queue], flow, ready_link);
-    flow->ready_link.tqe_prev = NULL;
+    timers_cancel(&scheduler->ready, &flow->ready->start);
+    free(flow->ready);
+    flow->ready = NULL;
+    scheduler->count--;
 }
 
-void scheduler_run(struct scheduler *scheduler, size_t (*serve)(struct flow *flow))
+bool scheduler_would_delay(const struct scheduler *scheduler, const struct schedule *flow)
 {
-    for (int queue = 0; queue < RUN_QUEUE_COUNT; queue++) {
-        struct flow *flow;
+    return (flow->served_until - scheduler->clock) * scheduler->count > LONG_WAIT;
+}
 
-        for (size_t spent = 0;
-             spent < SCHEDULER_TURN_BYTES && (flow = TAILQ_FIRST(&scheduler->queues[queue]));) {
-            scheduler_remove(scheduler, flow);
-            spent += READ_COST + serve(flow);
-        }
+void scheduler_run(struct scheduler *scheduler, size_t (*serve)(struct schedule *flow))
+{
+    for (int64_t spent = 0; spent < SCHEDULER_TURN_BYTES && scheduler->count > 0;) {
+        struct ready_flow *next = CONTAINER_OF(scheduler->ready.root, struct ready_flow, start);
+        struct schedule *flow = next->flow;
+
+        scheduler->clock = next->start.deadline;
+        scheduler_remove(scheduler, flow);
+        int64_t cost = READ_COST + (int64_t)serve(flow);
+        flow->served_until = scheduler->clock + cost;
+        scheduler->latest = MAX(scheduler->latest, flow->served_until);
+        spent += cost;
     }
+    if (scheduler->count == 0) /* nobody had to wait for what the others have had */
+        scheduler->clock = scheduler->latest;
 }

@@ -132,7 +132,7 @@ void session_stop(struct session *session, enum phase phase)
     session->phase = phase;
     timers_cancel(&worker->timers, &session->timer);
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
-        scheduler_remove(&worker->scheduler, &leg->flow);
+        scheduler_remove(&worker->scheduler, &leg->flow.schedule);
         leg->socket.handlers = &flow_handlers;
         if (leg->socket.fd >= 0)
             io_stop(worker->io, &leg->socket);

@@ -41,12 +41,10 @@ struct leg_state {
 struct flow {
     struct pipe *pipe; /* only while it has bytes in it */
     struct bytes held;
-    TAILQ_ENTRY(flow) ready_link; /* in the scheduler */
-    uint32_t quota;               /* the most that the next read takes */
-    uint8_t run_queue;            /* enum run_queue, while it is in one */
-    bool is_stream;               /* its last read was a large one */
-    uint8_t bulk_credit;          /* small reads left before it is no longer bulk */
-    bool backed_up; /* the other socket must be writable before anything else happens */
+    struct schedule schedule;
+    uint32_t quota;      /* the most that the next read takes */
+    uint8_t bulk_credit; /* small reads left before it is no longer bulk */
+    bool backed_up;      /* the other socket must be writable before anything else happens */
 };
 
 /* One socket, and what is read from it. */

@@ -8,6 +8,7 @@
 #include "base/mailbox.h"
 #include "base/timers.h"
 #include "io/pipes.h"
+#include "worker/allowance.h"
 #include "worker/credit.h"
 #include "worker/scheduler.h"
 #include "worker/worker.h"
@@ -49,8 +50,9 @@ struct worker {
     struct timer resume_accepting; /* set while any acceptor is paused */
     int64_t short_until;           /* no accepting before then: something ran out */
     bool is_frozen;                /* for a takeover */
-    int first_window;              /* that all its acceptors were last given */
+    int first_window;              /* the receive buffer that all its acceptors were last given */
     int64_t next_port_search;      /* for a backend to which the local ports ran out */
+    union address without_ports;   /* the last such */
     size_t deal_turn;
     uint64_t sessions_opened;
 

@@ -29,7 +29,7 @@ static int connect_small_pair(__attribute__((unused)) void **state)
     union address address;
     int listener = open_listener(&address);
 
-    socket_set_first_window(listener, 8 * KIB);
+    socket_set_first_window(listener, (struct first_window){8 * KIB, true});
     theirs = open_client(&address);
     ours = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
     return close(listener);
