@@ -102,6 +102,7 @@ static bool note_read(struct leg *source, size_t length, enum relay_path path)
     struct session *session = source->session;
     struct flow *flow = &source->flow;
 
+    flow->last_read_kib = (uint16_t)(length / KIB);
     if (length >= BULK_READ)
         flow->bulk_credit = BULK_CREDIT;
     else if (length < SMALL_READ && flow->bulk_credit > 0)
@@ -345,7 +346,8 @@ static void on_readable(struct io_socket *socket)
     struct schedule *schedule = &source->flow.schedule;
 
     if (!schedule->ready &&
-        !(must_queue(source) && scheduler_add(&source->session->worker->scheduler, schedule)))
+        !(must_queue(source) && scheduler_add(&source->session->worker->scheduler, schedule,
+                                              (size_t)source->flow.last_read_kib * KIB)))
         flow_read(source);
 }
 

@@ -1,4 +1,5 @@
-/* Start-time fair queueing. Its clock counts bytes, and the timers' heap keeps the order. */
+/* Fair queueing on a clock that counts bytes. The read that would finish first goes first, and the
+ * timers' heap keeps that order. */
 #include "worker/scheduler.h"
 
 #include <stdlib.h>
@@ -8,17 +9,20 @@
 
 /* Apart from the flow, so that an idle session does not pay for it. */
 struct ready_flow {
-    struct timer start;
+    struct timer finish;
+    int64_t start;
     struct schedule *flow;
 };
 
-bool scheduler_add(struct scheduler *scheduler, struct schedule *flow)
+bool scheduler_add(struct scheduler *scheduler, struct schedule *flow, size_t expected)
 {
+    int64_t start = MAX(scheduler->clock, flow->served_until);
+
     flow->ready = malloc(sizeof(*flow->ready));
     if (!flow->ready)
         return false;
-    *flow->ready = (struct ready_flow){.flow = flow};
-    timers_set(&scheduler->ready, &flow->ready->start, MAX(scheduler->clock, flow->served_until));
+    *flow->ready = (struct ready_flow){.start = start, .flow = flow};
+    timers_set(&scheduler->ready, &flow->ready->finish, start + (int64_t)expected);
     scheduler->count++;
     return true;
 }
@@ -27,7 +31,7 @@ void scheduler_remove(struct scheduler *scheduler, struct schedule *flow)
 {
     if (!flow->ready)
         return;
-    timers_cancel(&scheduler->ready, &flow->ready->start);
+    timers_cancel(&scheduler->ready, &flow->ready->finish);
     free(flow->ready);
     flow->ready = NULL;
     scheduler->count--;
@@ -41,13 +45,14 @@ bool scheduler_would_delay(const struct scheduler *scheduler, const struct sched
 void scheduler_run(struct scheduler *scheduler, size_t (*serve)(struct schedule *flow))
 {
     for (int64_t spent = 0; spent < SCHEDULER_TURN_BYTES && scheduler->count > 0;) {
-        struct ready_flow *next = CONTAINER_OF(scheduler->ready.root, struct ready_flow, start);
+        struct ready_flow *next = CONTAINER_OF(scheduler->ready.root, struct ready_flow, finish);
         struct schedule *flow = next->flow;
+        int64_t start = next->start;
 
-        scheduler->clock = next->start.deadline;
+        scheduler->clock = MAX(scheduler->clock, start);
         scheduler_remove(scheduler, flow);
         int64_t cost = READ_COST + (int64_t)serve(flow);
-        flow->served_until = scheduler->clock + cost;
+        flow->served_until = start + cost;
         scheduler->latest = MAX(scheduler->latest, flow->served_until);
         spent += cost;
     }

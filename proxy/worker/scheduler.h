@@ -29,8 +29,9 @@ struct scheduler {
     int64_t latest; /* of any flow's `served_until` */
 };
 
-/* The flow must not be waiting already. False if out of memory. */
-bool scheduler_add(struct scheduler *scheduler, struct schedule *flow);
+/* For a flow that is not waiting yet, and will read about `expected` bytes. False if out of memory.
+ */
+bool scheduler_add(struct scheduler *scheduler, struct schedule *flow, size_t expected);
 /* Does nothing to a flow that is not waiting. */
 void scheduler_remove(struct scheduler *scheduler, struct schedule *flow);
 /* Whether the flow would have to wait for several turns, because of what it has had before. */

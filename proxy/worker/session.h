@@ -42,7 +42,8 @@ struct flow {
     struct pipe *pipe; /* only while it has bytes in it */
     struct bytes held;
     struct schedule schedule;
-    uint32_t quota;      /* the most that the next read takes */
+    uint32_t quota; /* the most that the next read takes */
+    uint16_t last_read_kib;
     uint8_t bulk_credit; /* small reads left before it is no longer bulk */
     bool backed_up;      /* the other socket must be writable before anything else happens */
 };

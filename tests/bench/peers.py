@@ -28,6 +28,7 @@ LATENCIES = {
     "10,000 requests a second": "exchange:200:100:10000",
     "2,000 a second beside 8 downloads": "exchange:200:50:2000+download:262144:8",
     "100 B beside 16 downloads that fill the worker": "exchange:100:1:150+flood:1048576:16",
+    "4 kB beside 200 such": "exchange:4000:1:150+flood:1048576:200",
 }
 LISTENERS = {"named": contestants.BY_NAME, "proxied": contestants.AFTER_HEADER}
 DIRECT = "direct"

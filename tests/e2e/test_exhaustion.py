@@ -77,6 +77,19 @@ def test_clients_go_to_the_backends_that_still_have_ports(private_network, lab):
     assert proxy.states() == ["up", "up"] and proxy.backends()[0]["connect_failures"] == 0
 
 
+def test_a_source_without_ports_does_not_hold_up_the_others(private_network, lab):
+    set_ephemeral_ports(40000, 40039)
+    backend, front = lab.backend(), lab.folder / "front"
+    for _ in range(40):
+        lab.connect(backend.port)
+        lab.keep(backend.accept())
+    proxy = lab.start([backend.greet(b"served")], bind=f"unix:{front}",
+                      pool='source = ["127.0.0.1", "127.0.0.9"]; connect_timeout = "20s";')
+    clients = [lab.connect_unix(front) for _ in range(20)]
+    assert {read_to_end(client) for client in clients} == {(b"served", "fin")}
+    assert proxy.backends()[0]["connect_failures"] == 0
+
+
 def test_pipe_pages_of_a_user(lab):
     hog = """import fcntl, os, signal
 try:

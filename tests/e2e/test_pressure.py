@@ -8,8 +8,8 @@ import socket
 
 import pytest
 
-from harness import (IS_EMULATED, PATIENCE, eventually, free_port, inner_end, read_exactly, reset,
-                     round_trip)
+from harness import (IS_EMULATED, PATIENCE, eventually, free_port, inner_end, read_exactly,
+                     read_to_end, reset, round_trip, send_and_finish)
 from scarcity import FAR, HERE, MIB, Transfer, carry, carry_slowly, offered_window
 from wire import hello
 
@@ -184,12 +184,44 @@ def test_32_mib_a_far_download_gets_the_window_that_idle_ones_gave_back(limited)
         proxy.finish([download])
 
 
-def test_32_mib_a_pool_to_a_far_backend_starts_with_room_for_ten_segments(limited, lab):
-    proxy = limited(32 * MIB, away=20)
-    round_trip(*proxy.session())
-    for _ in range(100):
-        lab.connect(proxy.proxy.port)
-    assert min(offered_window(lab.keep(proxy.backend.accept())) for _ in range(100)) >= 14000
+@pytest.mark.parametrize("earlier", ["paused", "pooled"])
+def test_32_mib_earlier_far_sessions_leave_room_for_a_long_download(limited, lab, earlier):
+    proxy = limited(32 * MIB, away=AWAY // 4)
+    if earlier == "paused":
+        downloads = []
+        for _ in range(12):
+            downloads += proxy.downloads(1)
+            carry(downloads, 0.25, read=downloads[-1:])
+    else:
+        for _ in range(10):
+            assert carry(proxy.downloads(25, 50000), LONG)
+    assert grows_to(48 * 1024, *proxy.downloads(1))
+    proxy.assert_within_budget()
+
+
+def test_a_backlog_that_built_up_unseen_stays_within_256_mib(limited, lab):
+    proxy = limited(256 * MIB)
+    with proxy.stopped():
+        for _ in range(3500):
+            lab.connect(proxy.proxy.port)
+    eventually(lambda: proxy.proxy.status()["sessions"] >= 2500)
+    status = proxy.proxy.status()
+    assert status["memory_reserved"] <= status["memory_budget"] + MIB
+
+
+def test_32_mib_counts_what_a_unix_client_has_not_read(limited, lab):
+    proxy = limited(32 * MIB, bind=f"unix:{lab.folder}/front")
+    client, server = lab.connect_unix(lab.folder / "front"), lab.keep(proxy.backend.accept())
+    client.shutdown(socket.SHUT_WR)
+    send_and_finish(server, bytes(50000))
+    eventually(lambda: proxy.proxy.status()["queued_bytes"] >= 50000)
+    assert read_to_end(client) == (bytes(50000), "fin")
+    assert proxy.proxy.endings() == {"client_closed": 1}
+
+
+def test_32_mib_a_pool_to_a_far_backend_starts_with_room_for_ten_segments(limited):
+    proxy = limited(32 * MIB, away=4)
+    assert min(offered_window(proxy.session()[1]) for _ in range(100)) >= 14000
 
 
 def test_32_mib_a_far_download_grows_again_after_a_pause_and_a_takeover(limited, lab):

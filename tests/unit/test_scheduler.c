@@ -20,7 +20,8 @@ static void run_turns(int turns, size_t first)
 {
     for (; turns > 0; turns--) {
         for (size_t index = first; index < FLOWS; index++)
-            assert_true(flows[index].ready || scheduler_add(&scheduler, &flows[index]));
+            assert_true(flows[index].ready ||
+                        scheduler_add(&scheduler, &flows[index], read_sizes[index]));
         scheduler_run(&scheduler, serve);
     }
 }
@@ -46,12 +47,12 @@ TEST(light_flow_does_not_wait_for_a_round)
 {
     read_sizes[0] = 4000;
     for (size_t index = 1; index < FLOWS; index++)
-        read_sizes[index] += index * 100; /* or they would all come due at the same moments */
+        read_sizes[index] = 256 * KIB;
     run_turns(500, 1);
     for (size_t message = 1; message <= 20; message++) {
-        run_turns(37, 1);
+        run_turns(7, 1);
         assert_false(scheduler_would_delay(&scheduler, &flows[0]));
-        assert_true(scheduler_add(&scheduler, &flows[0]));
+        assert_true(scheduler_add(&scheduler, &flows[0], 4000));
         run_turns(1, 1);
         assert_int_equal(served[0], message * 4000);
     }
