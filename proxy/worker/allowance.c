@@ -84,14 +84,16 @@ static struct first_window first_window(const struct worker_shared *shared, int 
     return (struct first_window){window_within(affordable, FAIR_FIRST_WINDOW), !is_ample};
 }
 
-/* A whole backlog can connect before a worker has seen any of it. */
+/* A whole backlog can connect before a worker has seen any of it, and keeps the buffer that was
+ * set then. Below a fair window, a quarter of a backlog has to fit. */
 struct first_window allowance_for_clients(const struct worker_shared *shared)
 {
     struct first_window window = first_window(shared, 4);
-    int64_t affordable = ledger_budget() / LISTEN_BACKLOG;
+    int64_t each = ledger_budget() / LISTEN_BACKLOG;
+    int largest = window_within(MAX(each, MIN(4 * each, FAIR_FIRST_WINDOW)), USUAL_FIRST_WINDOW);
 
-    if (window.receive_buffer == 0 && shared->has_memory_limit && affordable < USUAL_FIRST_WINDOW)
-        window.receive_buffer = window_within(affordable, USUAL_FIRST_WINDOW);
+    if (shared->has_memory_limit && largest < (window.receive_buffer ?: USUAL_FIRST_WINDOW))
+        window.receive_buffer = largest;
     return window;
 }
 

@@ -108,17 +108,17 @@ def test_ctl_in_32_mib_refuses_a_reply_that_would_get_the_proxy_killed(cgroup, l
 
 @pytest.mark.plain_build
 def test_unread_listings_in_32_mib_are_refused_past_the_budget(cgroup, lab):
-    """The sessions take most of the budget, and long names make a listing take 300 kB."""
+    """The sessions take most of the budget, and long names make a listing take 280 kB."""
     backend, name = lab.backend(), "n" * 120
     proxy = lab.start([], prefix=cgroup("memory", 32 * MIB), body=f"""
         listeners = {{ {name} = {{ bind = "127.0.0.1:{{port}}"; pool = "{name}"; }}; }};
         pools = {{ {name} = {{ backends = {{ name = "{name}"; address = "{backend.address}"; }};
         }}; }};""")
-    for _ in range(520):
+    for _ in range(480):
         lab.session(proxy, backend)
     unread = [begin_command(lab, proxy, "sessions") for _ in range(14)]
-    assert "not enough memory to list 520" in json.loads(read_to_end(unread.pop())[0])["error"]
-    assert len(json.loads(read_to_end(unread[0])[0])["sessions"]) == 520
+    assert "not enough memory to list 480" in json.loads(read_to_end(unread.pop())[0])["error"]
+    assert len(json.loads(read_to_end(unread[0])[0])["sessions"]) == 480
     assert len(proxy.command("sessions", "limit=5")["sessions"]) == 5
 
 

@@ -135,7 +135,7 @@ def test_32_mib_pauses_accepting_when_the_smallest_share_does_not_fit(limited, l
     clients = [lab.connect(proxy.proxy.port, receive_buffer=4096) for _ in range(1000)]
     proxy.proxy.wait_for_log("memory is short")
     admitted = proxy.proxy.status()["sessions"] - 1
-    assert 400 <= admitted < 1000
+    assert 350 <= admitted < 1000
     servers = [lab.keep(proxy.backend.accept()) for _ in range(admitted)]
     carry([Transfer(server, server) for server in servers], 1, read=[])
     proxy.assert_within_budget()
