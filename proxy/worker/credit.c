@@ -466,6 +466,8 @@ static void review_receive_buffer(struct leg *source, int64_t per_round)
 {
     struct flow_credit *credit = credit_of(source);
 
+    /* One slow handshake must not make a near peer a far one for good. */
+    credit->knows_path &= distance_ms(source) == 0 || per_round == 0;
     learn_path(source);
     int size = deserved_size(source, per_round);
     int least = SEGMENTS_IN_SMALLEST_BUFFER * credit->path.segment;

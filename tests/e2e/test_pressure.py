@@ -92,8 +92,10 @@ def test_32_mib_pooled_connections_lose_no_packet_between_replies(limited):
     sidecar = limited(32 * MIB)
     pool = [sidecar.session() for _ in range(100)]
     for _ in range(2):
-        for ends in pool:
-            assert carry([Transfer(*reversed(ends), 300000)], LONG)
+        for client, server in pool:
+            for _ in range(3):
+                assert carry([Transfer(client, server, 100)], LONG)
+            assert carry([Transfer(server, client, 300000)], LONG)
         carry([], 1.2, read=[])
     assert dropped() == "0"
 
