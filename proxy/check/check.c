@@ -116,19 +116,14 @@ static void name_host(const struct check_config *config, const struct backend_co
     }
     snprintf(host, HOST_TEXT_SIZE, strchr(name, ':') ? "[%s]:%u" : "%s:%u", name,
              address_port(address));
-    if (address_port(address) == (config->tls ? 443 : 80))
+    if (address_port(address) == (config->tls_context ? 443 : 80))
         *strrchr(host, ':') = '\0';
 }
 
-/* Copies the host without its port, brackets, zone or final dot. */
-static void strip_host(const char *host, char *name)
+static const struct check_config *config_for(const struct check *check,
+                                             const struct check_config *config)
 {
-    bool is_bare_ipv6 = strchr(host, ':') != strrchr(host, ':') && *host != '[';
-    const char *ends = *host == '[' || is_bare_ipv6 ? "]%" : ":";
-
-    host += *host == '[';
-    snprintf(name, HOST_TEXT_SIZE, "%.*s", (int)strcspn(host, ends), host);
-    host_name_normalise(name);
+    return check->is_on_own_port && config->on_own_port ? config->on_own_port : config;
 }
 
 void check_destroy(struct check *check)
@@ -158,13 +153,14 @@ struct check *check_create(struct event_base *base, const struct check_config *c
                    .finish = on_finish},
         .owner = owner,
         .timer = reservation_new_timer(base, on_timer, check),
+        .is_on_own_port = address_equal(&address, &target->address),
     };
+    config = config_for(check, config);
     name_host(config, target->backend, target->found_host, &address, host);
-    strip_host(host, check->tls_name);
+    host_strip(host, check->tls_name, sizeof(check->tls_name));
     int64_t send_proxy = config->send_proxy;
     if (send_proxy == CONFIG_AUTO)
-        send_proxy =
-            address_equal(&address, &target->address) ? target->send_proxy : SEND_PROXY_OFF;
+        send_proxy = check->is_on_own_port ? target->send_proxy : SEND_PROXY_OFF;
     /* Setting a timer can need memory, unless it is set already. */
     if (check->timer && clock_arm(check->timer, 0) &&
         check_write_script(&check->runner.script, config, (enum send_proxy)send_proxy, host))
@@ -174,7 +170,7 @@ struct check *check_create(struct event_base *base, const struct check_config *c
 }
 
 struct check *check_start(struct check *created, struct check *running,
-                          const struct check_config *config, const struct tls_trust *trust)
+                          const struct check_config *config)
 {
     static uint32_t checks_started;
     bool asks_the_same = running &&
@@ -182,13 +178,13 @@ struct check *check_start(struct check *created, struct check *running,
                          script_equal(&running->runner.script, &created->runner.script);
     struct check *check = asks_the_same ? running : created;
 
+    check->is_on_own_port = created->is_on_own_port;
     if (asks_the_same)
         memcpy(running->tls_name, created->tls_name, sizeof(running->tls_name));
     else
         created->stagger = checks_started++ * GOLDEN_STEP;
     check_destroy(asks_the_same ? created : running);
-    check->runner.config = config;
-    check->runner.trust = trust;
+    check->runner.config = config_for(check, config);
     /* The interval may have become shorter. */
     if (!check->runner.event || check->runner.phase == RUNNER_CLOSING)
         schedule(check, MIN(check->due, check->started + present_interval(check)));

@@ -33,10 +33,11 @@ struct check {
     struct runner runner;
     struct check_owner owner;
     struct event *timer;
-    int64_t started;  /* when the last run began */
-    int64_t due;      /* when the next run begins */
-    uint32_t stagger; /* 2^32ths by which the first interval is shorter, to spread the checks */
-    int64_t streak;   /* for health_verdict() */
+    int64_t started;     /* when the last run began */
+    int64_t due;         /* when the next run begins */
+    uint32_t stagger;    /* 2^32ths by which the first interval is shorter, to spread the checks */
+    int64_t streak;      /* for health_verdict() */
+    bool is_on_own_port; /* the backend's, so it inherits its pool's TLS */
     char tls_name[HOST_TEXT_SIZE]; /* for SNI, and to verify the certificate */
 };
 
@@ -53,9 +54,9 @@ struct check *check_create(struct event_base *base, const struct check_config *c
                            const struct check_target *target, struct check_owner owner);
 /* Puts a created check into force, in place of `running`, which may be NULL. It runs as soon as the
  * loop does; but if `running` asks the same of the same address, that goes on at its pace instead.
- * Returns the one that runs, and destroys the other. `config` and `trust` must last until the next
+ * Returns the one that runs, and destroys the other. `config` must last until the next
  * call. It cannot fail. */
 struct check *check_start(struct check *created, struct check *running,
-                          const struct check_config *config, const struct tls_trust *trust);
+                          const struct check_config *config);
 /* Stops and frees the check, without a report. NULL is allowed. */
 void check_destroy(struct check *check);

@@ -33,8 +33,8 @@ static enum judgement judge(const struct step *step, const struct check_config *
 
     if (result == PARSE_FOREIGN || result == PARSE_INVALID)
         return complain(reply,
-                        config->tls ? "an HTTP/1 response"
-                                    : "an HTTP/1 response (for HTTPS, set tls = true)",
+                        config->tls_context ? "an HTTP/1 response"
+                                            : "an HTTP/1 response (for HTTPS, set tls = true)",
                         REPLY_WRONG);
     if (!parsed.status)
         return complain(reply, "an HTTP response", REPLY_INCOMPLETE);

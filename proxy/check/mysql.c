@@ -282,9 +282,9 @@ static enum judgement judge_greeting(const struct check_config *config, struct r
     login->plugin = offered & CLIENT_PLUGIN_AUTH ? CACHING_SHA2 : NATIVE;
     login->capabilities = CLIENT_LONG_PASSWORD | CLIENT_PROTOCOL_41 | CLIENT_SECURE_CONNECTION |
                           CLIENT_PLUGIN_AUTH | (config->database.text ? CLIENT_CONNECT_WITH_DB : 0);
-    if (config->tls && !(offered & CLIENT_SSL))
+    if (config->tls == true && !(offered & CLIENT_SSL))
         login->obstacle = "it does not offer TLS";
-    if (!config->tls || login->obstacle)
+    if (config->tls != true || login->obstacle)
         return send_login(config, reply);
     login->capabilities |= CLIENT_SSL;
     login->phase = AWAITS_TLS;
@@ -536,7 +536,7 @@ static void write_script(struct script *script, const struct check_config *confi
     for (size_t index = 0; index < ARRAY_SIZE(settings); index++)
         script_expect(script, judge_nothing, settings[index],
                       settings[index] ? strlen(settings[index]) + 1 : 0, "nothing");
-    if (config->tls) {
+    if (config->tls == true) {
         script_expect(script, judge_login, NULL, 0, "a greeting");
         script_start_tls(script);
     }

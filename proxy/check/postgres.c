@@ -9,8 +9,8 @@
 
 #include "check/scram.h"
 #include "check/types.h"
+#include "proto/postgres_start.h"
 
-#define SSL_REQUEST 80877103
 #define PROTOCOL_3_0 196608
 #define MESSAGE_HEADER_SIZE 5
 #define TOO_MANY_CONNECTIONS "53300"
@@ -364,6 +364,12 @@ static void write_login(struct script *script, const struct check_config *config
     send_number(script, sizeof(uint32_t));
 }
 
+void postgres_ask_for_tls(struct script *script)
+{
+    script_send(script, POSTGRES_TLS_REQUEST, POSTGRES_REQUEST_SIZE);
+    script_expect(script, judge_offer, "S", 1, "PostgreSQL to agree to TLS (ssl = on)");
+}
+
 static void write_script(struct script *script, const struct check_config *config, const char *host)
 {
     bool logs_in = config->secret || config->database.text || config->role != ROLE_ANY;
@@ -372,10 +378,8 @@ static void write_script(struct script *script, const struct check_config *confi
                            database, "application_name", "millrace"};
 
     (void)host;
-    if (config->tls) {
-        send_number(script, 2 * sizeof(uint32_t));
-        send_number(script, SSL_REQUEST);
-        script_expect(script, judge_offer, "S", 1, "PostgreSQL to agree to TLS (ssl = on)");
+    if (config->tls == true) {
+        postgres_ask_for_tls(script);
         script_start_tls(script);
     }
     send_startup(script, words, logs_in ? ARRAY_SIZE(words) : 2);

@@ -254,7 +254,7 @@ static ssize_t send_proxy_v1(struct runner *runner)
 static ssize_t handshake(struct runner *runner)
 {
     if (!runner->tls)
-        runner->tls = tls_open(runner->trust, socket_of(runner), runner->tls_name);
+        runner->tls = tls_open(runner->config->tls_context, socket_of(runner), runner->tls_name);
     if (!runner->tls)
         return -ENOMEM;
     if (runner->script.outlasts_rejection)

@@ -24,7 +24,6 @@ struct runner {
     struct script script;
     union address address;
     const struct peer *source; /* the local address to connect from, or NULL */
-    const struct tls_trust *trust;
     const char *tls_name;
     bool has_sessions; /* the backend had sessions when this run began */
     /* Called once for each start, perhaps from within it. `why` is NULL after a pass. */

@@ -49,11 +49,13 @@ bool check_write_script(struct script *script, const struct check_config *config
 
     if (send_proxy != SEND_PROXY_OFF)
         write_proxy_header(script, send_proxy);
-    if (config->tls && !type->starts_tls)
+    if (config->pool_starttls == STARTTLS_POSTGRES)
+        postgres_ask_for_tls(script);
+    if (config->is_in_pool_tls || (config->tls == true && !type->starts_tls))
         script_start_tls(script);
     if (type->write)
         type->write(script, config, host);
-    if (config->identity)
+    if (config->tls_context && config->cert_file.text)
         script_confirm_tls(script);
     return !script->out_of_memory;
 }

@@ -25,3 +25,5 @@ const struct check_type *check_type_at(size_t index);
  * False if out of memory; free the script either way. */
 bool check_write_script(struct script *script, const struct check_config *config,
                         enum send_proxy send_proxy, const char *host);
+/* Adds the steps that ask a PostgreSQL server for TLS, up to the handshake. */
+void postgres_ask_for_tls(struct script *script);

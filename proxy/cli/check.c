@@ -1,6 +1,7 @@
 /* millrace check: validates a config without starting anything. */
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "host/sizing.h"
 
@@ -16,6 +17,21 @@ static void print_effective(struct config *config)
     config_print(config, stdout);
 }
 
+/* False if there is one. */
+static bool report_stale_certificates(const struct config *config)
+{
+    char line[TEXT_LINE_SIZE];
+    bool is_sound = true;
+
+    for (size_t index = 0; index < config->certificates.count; index++) {
+        if (config_certificate_is_stale(&config->certificates.items[index], line, sizeof(line))) {
+            text_complain("%s", line);
+            is_sound = false;
+        }
+    }
+    return is_sound;
+}
+
 int command_check(const struct options *options)
 {
     int status;
@@ -23,10 +39,11 @@ int command_check(const struct options *options)
 
     if (!config)
         return status;
+    bool is_sound = report_stale_certificates(config);
     if (options->print)
         print_effective(config);
-    else
+    else if (is_sound)
         printf("ok: listeners %zu, pools %zu\n", config->listeners.count, config->all_pools.count);
     config_free(config);
-    return EXIT_SUCCESS;
+    return is_sound ? EXIT_SUCCESS : EXIT_FAILURE;
 }

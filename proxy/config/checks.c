@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "config/text_file.h"
+#include "base/text.h"
+#include "config/tls.h"
 #include "config/values.h"
-#include "tls/client.h"
 
 #define LONGEST_EXPECTED 4096
 
@@ -15,14 +15,6 @@ struct checking {
     const struct pool_config *pool;
     struct check_config *check;
     const struct check_config *defaults; /* or NULL */
-};
-
-/* A client certificate, which all checks that name the same files share. */
-struct identity_files {
-    struct identity_files *next;
-    const char *cert_path;
-    const char *key_path;
-    struct tls_identity identity;
 };
 
 static bool is_type(const struct checking *checking, const char *name)
@@ -74,6 +66,7 @@ static void drop_foreign_settings(const struct checking *checking)
     static const char *const of_login[] = {"user", "password", "password_file", "role"};
     static const char *const of_tls[] = {"ca_file", "cert_file", "key_file"};
     bool is_http = is_type(checking, "http");
+    bool has_tls = checking->check->tls == true || (checking->check->tls && checking->pool->tls);
     bool is_sql = is_type(checking, "postgres") || is_type(checking, "mysql");
 
     for (size_t index = 0; index < ARRAY_SIZE(of_http); index++)
@@ -84,114 +77,55 @@ static void drop_foreign_settings(const struct checking *checking)
     limit_to(checking, "database", is_sql, "needs type = \"postgres\" or \"mysql\"");
     limit_to(checking, "steps", is_type(checking, "send_expect"), "needs type = \"send_expect\"");
     for (size_t index = 0; index < ARRAY_SIZE(of_tls); index++)
-        limit_to(checking, of_tls[index], checking->check->tls, "needs tls = true");
+        limit_to(checking, of_tls[index], has_tls, "needs tls = true");
     limit_to(checking, "key_file", checking->check->cert_file.text, "needs cert_file");
-    limit_to(checking, "host", is_http || checking->check->tls,
-             "needs type = \"http\" or tls = true");
+    limit_to(checking, "host", is_http || has_tls, "needs type = \"http\" or tls = true");
 }
 
-/* Returns the file's text, or NULL after a complaint. Clear the buffer either way. */
-static char *read_named_file(const struct checking *checking, const char *name,
-                             const struct config_text *file, const char *path,
-                             struct text_buffer *buffer)
+/* On the backend's own port, the check's settings go over the pool's. An HTTP check speaks
+ * HTTP/1.1, whatever the pool offers. */
+static void inherit_pool_tls(const struct checking *checking, const char *owner)
 {
-    size_t room = TEXT_FILE_MAX_SIZE;
-    const char *problem = source_read_file(checking->loader->source, path, false, &room, buffer);
+    struct check_config *check = loader_allocate(checking->loader, 1, sizeof(*check));
+    struct tls_config tls = *checking->pool->tls;
 
-    if (!problem)
-        return buffer->text;
-    if (problem == text_file_has_nul && file != &checking->check->password_file)
-        problem =
-            "it is not PEM text; convert DER with openssl x509 or openssl pkey, PKCS #12 with "
-            "openssl pkcs12, and UTF-16 to UTF-8";
-    source_error(checking->loader->source, file->line, "pool %s: cannot read check.%s %s: %s",
-                 checking->pool->name.text, name, path, problem);
-    return NULL;
-}
-
-static void load_ca_file(const struct checking *checking)
-{
-    struct loader *loader = checking->loader;
-    struct check_config *check = checking->check;
-    char path[PATH_MAX];
-
-    source_resolve(loader->source, check->ca_file.line, check->ca_file.text, path);
-    check->ca_path = loader_copy_text(loader, path);
-    if (loader->good_ca_path && strcmp(loader->good_ca_path, path) == 0)
+    if (!check)
         return;
-    struct text_buffer buffer = {0};
-    char *text = read_named_file(checking, "ca_file", &check->ca_file, path, &buffer);
-    if (text && strstr(text, "CERTIFICATE-----"))
-        loader->good_ca_path = check->ca_path;
-    else if (text)
-        complain(checking, check->ca_file.line, "ca_file", "holds no certificate in PEM form");
-    text_buffer_clear(&buffer);
-}
-
-/* Returns a copy that lives as long as the config, or NULL after a complaint. */
-static const char *keep_named_file(const struct checking *checking, const char *name,
-                                   const struct config_text *file, const char *path)
-{
-    struct text_buffer buffer = {0};
-    const char *text = read_named_file(checking, name, file, path, &buffer);
-
-    text = text ? loader_copy_text(checking->loader, text) : NULL;
-    text_buffer_clear(&buffer);
-    return text;
-}
-
-static void read_identity(const struct checking *checking, struct identity_files *files)
-{
-    const struct check_config *check = checking->check;
-    struct tls_identity *identity = &files->identity;
-    bool is_of_key;
-
-    identity->certificates =
-        keep_named_file(checking, "cert_file", &check->cert_file, files->cert_path);
-    identity->key = check->key_file.text
-                        ? keep_named_file(checking, "key_file", &check->key_file, files->key_path)
-                        : identity->certificates;
-    if (!identity->certificates || !identity->key)
-        return;
-    if (!tls_reserve(strlen(identity->certificates) + strlen(identity->key))) {
-        loader_run_out(checking->loader);
-        return;
+    *check = *checking->check;
+    checking->check->on_own_port = check;
+    if (check->verify != CONFIG_AUTO)
+        tls.verify = check->verify;
+    if (check->ca_file.text)
+        tls.ca_file = check->ca_file;
+    if (check->cert_file.text) {
+        tls.cert_file = check->cert_file;
+        tls.key_file = check->key_file;
     }
-    const char *problem = tls_identity_problem(identity, &is_of_key);
-    if (!problem)
-        return;
-    bool is_key_file = is_of_key && check->key_file.text;
-    source_error(checking->loader->source, (is_key_file ? check->key_file : check->cert_file).line,
-                 "pool %s: check.%s %s %s%s", checking->pool->name.text,
-                 is_key_file ? "key_file" : "cert_file",
-                 is_key_file ? files->key_path : files->cert_path, problem,
-                 is_of_key && !is_key_file ? "; a key that is kept apart goes in key_file" : "");
+    if (is_type(checking, "http"))
+        tls.alpn.count = 0;
+    check->cert_file = tls.cert_file;
+    check->host = check->host.text ? check->host : tls.host;
+    check->tls = false;
+    check->is_in_pool_tls = true;
+    check->pool_starttls = checking->pool->starttls;
+    check->tls_context = load_client_tls(checking->loader, owner, &tls);
 }
 
-static void load_identity(const struct checking *checking)
+static void load_tls(const struct checking *checking)
 {
-    struct loader *loader = checking->loader;
     struct check_config *check = checking->check;
-    const struct config_text *key = check->key_file.text ? &check->key_file : &check->cert_file;
-    struct identity_files *files = loader->identities;
-    char cert_path[PATH_MAX];
-    char key_path[PATH_MAX];
+    struct tls_config own = {.cert_file = check->cert_file,
+                             .key_file = check->key_file,
+                             .ca_file = check->ca_file,
+                             .verify = check->verify != false,
+                             .min_version = TLS_VERSION_OF_LIBRARY};
+    char owner[TEXT_LINE_SIZE];
 
-    source_resolve(loader->source, check->cert_file.line, check->cert_file.text, cert_path);
-    source_resolve(loader->source, key->line, key->text, key_path);
-    while (files &&
-           (strcmp(files->cert_path, cert_path) != 0 || strcmp(files->key_path, key_path) != 0))
-        files = files->next;
-    if (!files) {
-        files = loader_allocate(loader, 1, sizeof(*files));
-        if (!files || !(files->cert_path = loader_copy_text(loader, cert_path)) ||
-            !(files->key_path = loader_copy_text(loader, key_path)))
-            return;
-        files->next = loader->identities;
-        loader->identities = files;
-        read_identity(checking, files);
-    }
-    check->identity = &files->identity;
+    snprintf(owner, sizeof(owner), "pool %s: check", checking->pool->name.text);
+    if (check->tls == true)
+        check->tls_context = load_client_tls(checking->loader, owner, &own);
+    if (check->tls && checking->pool->tls)
+        inherit_pool_tls(checking, owner);
 }
 
 static void load_password_file(const struct checking *checking)
@@ -201,8 +135,14 @@ static void load_password_file(const struct checking *checking)
 
     source_resolve(checking->loader->source, file->line, file->text, path);
     struct text_buffer buffer = {0};
-    char *text = read_named_file(checking, "password_file", file, path, &buffer);
-    if (text) {
+    const char *problem = source_read_file(checking->loader->source, path, false,
+                                           &(size_t){TEXT_FILE_MAX_SIZE}, &buffer);
+    if (problem) {
+        source_error(checking->loader->source, file->line,
+                     "pool %s: cannot read check.password_file %s: %s", checking->pool->name.text,
+                     path, problem);
+    } else {
+        char *text = buffer.text;
         size_t length = strcspn(text, "\r\n");
 
         if (length == 0 || text[length + strspn(text + length, " \t\r\n")])
@@ -312,12 +252,9 @@ void load_check(struct loader *loader, struct pool_config *pool)
     load_login(&checking);
     if (check->host.text && strlen(check->host.text) > HOST_SIZE + strlen(":65535"))
         complain(&checking, check->host.line, "host", "may have 260 bytes at most");
-    if (check->ca_file.text)
-        load_ca_file(&checking);
-    if (check->cert_file.text)
-        load_identity(&checking);
     if (is_type(&checking, "http"))
         load_http(&checking);
     if (is_type(&checking, "send_expect"))
         load_steps(&checking);
+    load_tls(&checking);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 
 void config_free(struct config *config)
@@ -13,6 +14,12 @@ void config_free(struct config *config)
         prefix_set_release(config->listeners.items[index].proxy_rules);
         prefix_set_release(config->listeners.items[index].access_rules);
     }
+    for (size_t index = 0; config && index < config->tls_contexts.count; index++)
+        tls_context_release(config->tls_contexts.items[index]);
+    if (config) {
+        free(config->tls_contexts.items);
+        free(config->certificates.items);
+    }
     while (config && config->allocations) {
         struct allocation *allocation = config->allocations;
 
@@ -20,6 +27,22 @@ void config_free(struct config *config)
         free(allocation);
     }
     free(config);
+}
+
+bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
+                                 size_t size)
+{
+    int64_t now = clock_wall() / 1000;
+    bool has_expired = certificate->expires_at < now;
+    char when[CLOCK_TEXT_SIZE];
+
+    if (!has_expired && certificate->begins_at <= now)
+        return false;
+    clock_format(1000 * (has_expired ? certificate->expires_at : certificate->begins_at), when);
+    snprintf(line, size, "%s: the %s \"%s\" %s %.19sZ", certificate->file,
+             strcmp(certificate->kind, "CRL") == 0 ? "revocation list of" : "certificate for",
+             certificate->name, has_expired ? "has expired, at" : "is not valid until", when);
+    return true;
 }
 
 struct endpoint config_endpoint(const struct config_text *address)

@@ -11,6 +11,7 @@
 
 #include "base/file_list.h"
 #include "net/prefix_set.h"
+#include "tls/context.h"
 
 /* The value of a number that is set to "auto". A duration or a limit that is "off" is NEVER. */
 #define CONFIG_AUTO (-1)
@@ -32,6 +33,7 @@ enum original_destination { DESTINATION_OFF, DESTINATION_REDIRECT, DESTINATION_T
 enum failback { FAILBACK_CUT, FAILBACK_KEEP, FAILBACK_NEVER };
 enum when_all_down { ALL_DOWN_QUEUE, ALL_DOWN_REFUSE, ALL_DOWN_TRY_ALL };
 enum role { ROLE_ANY, ROLE_PRIMARY, ROLE_REPLICA };
+enum starttls { STARTTLS_OFF, STARTTLS_POSTGRES };
 enum dns_family { DNS_BOTH, DNS_IPV4, DNS_IPV6 };
 
 /* The words for choices that higher folders implement. Each list is in the order of that folder's
@@ -61,6 +63,31 @@ struct pool_reference {
     size_t index;                    /* derived: in the config's `all_pools` */
 };
 
+/* The `tls` of a listener, a route or a pool. Each has only some of these settings. */
+struct tls_config {
+    uint64_t given; /* a bit for each row of its schema that the group sets itself */
+    struct config_text cert_file;
+    struct config_text key_file;
+    struct config_text cert_dir;
+    struct config_text ca_file; /* or `client_ca_file` */
+    struct config_text crl_file;
+    struct text_list allow_clients;
+    struct config_text host;
+    int64_t verify;
+    struct text_list alpn;
+    int64_t min_version;
+    int64_t require_close_notify;
+};
+
+/* A certificate of ours, or a revocation list, whose end the operator must see coming. */
+struct config_certificate {
+    const char *file;
+    const char *name;  /* its first; for a revocation list, its issuer's */
+    const char *kind;  /* of its key, such as "EC" or "RSA"; or "CRL" */
+    int64_t begins_at; /* seconds since 1970 */
+    int64_t expires_at;
+};
+
 /* One item of a listener's `routes`. Like every struct that has a name, it must begin with that,
  * since the reader stores it there. */
 struct route_config {
@@ -70,6 +97,8 @@ struct route_config {
     struct text_list from;
     struct pool_reference pool;
     int64_t refuse;
+    struct tls_config *tls; /* NULL if it is off, or left out */
+    uint64_t given;         /* as in a tls_config */
 };
 
 /* One combination of a route's values. NULL and the empty prefix stand for any. */
@@ -77,6 +106,7 @@ struct route_key {
     const char *name;     /* the server name, normalised */
     const char *protocol; /* for ALPN */
     const struct route_config *route;
+    struct tls_context *tls; /* the route's under this listener; NULL if it does not terminate */
     struct prefix from;
 };
 
@@ -98,6 +128,8 @@ struct listener_config {
         struct route_config *items;
         size_t count;
     } routes;
+    struct tls_config *tls; /* or NULL */
+    int64_t starttls;
     int64_t original_destination;
     struct text_list require_proxy_from;
     int64_t allow_direct;
@@ -116,6 +148,7 @@ struct listener_config {
     int64_t fast_path_max_rtt;
 
     /* Derived. */
+    struct tls_context *tls_context; /* for what no route matches; or NULL */
     /* From `require_proxy_from`; the config holds a reference. NULL if there are none. */
     struct prefix_set *proxy_rules;
     /* From `allow`, `deny` and their files; held like `proxy_rules`, or NULL. */
@@ -189,10 +222,13 @@ struct check_config {
     int64_t role;
 
     /* Derived. */
-    const char *ca_path;                 /* `ca_file` as a path to open; or NULL */
-    const struct tls_identity *identity; /* from cert_file and key_file; or NULL */
-    const char *secret;                  /* the password, from either setting */
-    bool *passes_status;                 /* for HTTP: by status code, up to CONFIG_STATUS_LIMIT */
+    struct tls_context *tls_context; /* NULL if it runs without TLS */
+    /* The same check within its pool's TLS, for a backend's own port; or NULL. */
+    const struct check_config *on_own_port;
+    bool is_in_pool_tls;   /* this is that one: TLS comes first, whatever the type */
+    int64_t pool_starttls; /* and this comes before it */
+    const char *secret;    /* the password, from either setting */
+    bool *passes_status;   /* for HTTP: by status code, up to CONFIG_STATUS_LIMIT */
 };
 
 /* A pool's passive check: when failed connects take a backend out, and for how long. */
@@ -232,9 +268,12 @@ struct pool_config {
         size_t count;
     } forward_tlvs;
     struct text_list source;
+    struct tls_config *tls; /* or NULL */
+    int64_t starttls;
 
     /* Derived. */
-    bool from_client;     /* `source` is "client" */
+    struct tls_context *tls_context; /* or NULL */
+    bool from_client;                /* `source` is "client" */
     bool for_intercepted; /* a listener with `original_destination` takes its settings from it */
     size_t index;         /* in `all_pools` */
     bool is_fallback;     /* some pool has this one as its `fallback` */
@@ -292,6 +331,14 @@ struct config {
         struct pool_config **items;
         size_t count;
     } all_pools;
+    struct {
+        struct config_certificate *items; /* on the heap; no two have the same three texts */
+        size_t count;
+    } certificates;
+    struct {
+        struct tls_context **items; /* on the heap; a reference to each that is pointed to above */
+        size_t count;
+    } tls_contexts;
     const char *admin_location;      /* `admin_socket` as "auto", "off" or a path */
     const char *access_log_location; /* `access_log` as "stdout" or a path; or NULL */
     struct config_words words;
@@ -327,6 +374,10 @@ const char *config_find_fixed_change(const struct config *before, const struct c
 
 /* Writes every setting, as a file that loads to the same values, secrets apart. */
 void config_print(const struct config *config, FILE *output);
+
+/* Writes what is wrong with a certificate at this time, with its file. False if nothing is. */
+bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
+                                 size_t size);
 
 /* Parses a duration such as "1.5s" into milliseconds. False if the text is not one. */
 bool config_parse_duration(const char *text, int64_t *value);

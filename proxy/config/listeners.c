@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "config/rules.h"
+#include "config/tls.h"
 #include "net/address_index.h"
 
 #define LONGEST_DEFAULT_HALF_CLOSE_MS 3600000
@@ -39,8 +40,9 @@ static void add_keys(struct loader *loader, struct listener_config *listener,
             host_name_normalise(name);
         written->text = name;
     }
+    struct tls_context *tls = load_route_tls(loader, listener, route);
     for (size_t index = 0; index < count_keys(route); index++) {
-        struct route_key key = {.route = route};
+        struct route_key key = {.route = route, .tls = tls};
         size_t combination = index;
         const char *from;
 
@@ -141,6 +143,7 @@ static void check_listener(struct loader *loader, struct listener_config *listen
     }
     if (listener->half_close_timeout == CONFIG_AUTO)
         listener->half_close_timeout = MIN(listener->idle_timeout, LONGEST_DEFAULT_HALF_CLOSE_MS);
+    load_listener_tls(loader, listener);
     load_routes(loader, listener);
     load_rules(loader, listener);
 }

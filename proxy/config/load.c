@@ -15,6 +15,7 @@
 #include "config/pools.h"
 #include "config/preprocessor.h"
 #include "config/reader.h"
+#include "config/tls_files.h"
 
 #define SEPARATORS ", \t\r\n"
 #define DEFAULT_NAME "default"
@@ -100,6 +101,7 @@ static struct config *build(const config_t *tree, struct source *source,
     for (size_t step = 0; steps[step] && !loader.out_of_memory && !loader.is_too_large; step++)
         steps[step](&loader);
     name_map_clear(&loader.rules_by_origin);
+    tls_cache_free(loader.tls_cache);
     if (source->error_count == 0)
         return config;
     config_free(config);

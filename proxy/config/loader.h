@@ -19,11 +19,10 @@ struct loader {
     struct config *config; /* being built */
     struct source *source;
     const config_setting_t *root;
-    struct pool_config *inline_pools;  /* newest first */
-    const char *good_ca_path;          /* the last valid `ca_file`; many pools may share it */
-    struct identity_files *identities; /* the client certificates read so far, which pools share */
-    struct name_map rules_by_origin;   /* so that listeners with the same rules share them */
-    bool out_of_memory;                /* the config has holes that no mistake explains */
+    struct pool_config *inline_pools; /* newest first */
+    struct tls_cache *tls_cache;      /* the files and contexts so far; NULL without TLS */
+    struct name_map rules_by_origin;  /* so that listeners with the same rules share them */
+    bool out_of_memory;               /* the config has holes that no mistake explains */
     size_t totals[TOTAL_COUNT];
     bool is_too_large; /* a total is past its limit; that has been reported, and loading stops */
 };

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/checks.h"
 #include "config/reader.h"
+#include "config/tls.h"
 #include "config/values.h"
 #include "proto/proxy_header.h"
 
@@ -271,6 +272,7 @@ static void check_pool(struct loader *loader, struct pool_config *pool)
         return;
     if (!pool->for_intercepted)
         require_backends(loader, pool, pool->name.line);
+    load_pool_tls(loader, pool);
     if (pool->check)
         load_check(loader, pool);
     resolve_auto(loader->config, pool);

@@ -11,6 +11,7 @@ struct printer {
     const struct config_words *words;
     FILE *output;
     int indent;
+    bool is_inheriting; /* within a group that leaves the rest to its listener */
 };
 
 static void print_group(struct printer *printer, const struct schema *schema, const char *group);
@@ -85,8 +86,10 @@ static void print_setting(struct printer *printer, const struct setting *setting
     if (!setting_is_number(setting->type))
         memcpy(&content, field, sizeof(content));
     if (!content) {
-        fprintf(printer->output, setting->by_default ? "%*s%s = \"off\";\n" : "%*s# %s: none\n",
-                printer->indent, "", setting->name);
+        bool is_off = setting->by_default || printer->is_inheriting;
+
+        fprintf(printer->output, is_off ? "%*s%s = \"off\";\n" : "%*s# %s: none\n", printer->indent,
+                "", setting->name);
         return;
     }
     fprintf(printer->output, "%*s%s = ", printer->indent, "", setting->name);
@@ -103,10 +106,17 @@ static void print_setting(struct printer *printer, const struct setting *setting
 
 static void print_group(struct printer *printer, const struct schema *schema, const char *group)
 {
-    for (size_t index = 0; index < schema->count; index++)
-        if (!schema->settings[index].is_defaults)
-            print_setting(printer, &schema->settings[index],
-                          group + schema->settings[index].offset);
+    bool was_inheriting = printer->is_inheriting;
+
+    for (const struct setting *row = schema->settings; row < schema->settings + schema->count;
+         row++) {
+        printer->is_inheriting = was_inheriting || row->is_inherited;
+        if (printer->is_inheriting && !setting_is_given(schema, row, group))
+            fprintf(printer->output, "%*s# %s: the listener's\n", printer->indent, "", row->name);
+        else if (!row->is_defaults)
+            print_setting(printer, row, group + row->offset);
+    }
+    printer->is_inheriting = was_inheriting;
 }
 
 void config_print(const struct config *config, FILE *output)

@@ -94,10 +94,13 @@ static const char *text_of(const config_setting_t *node, char text[VALUE_TEXT_SI
         return config_setting_get_string(node);
     if (config_setting_type(node) == CONFIG_TYPE_BOOL)
         return config_setting_get_bool(node) ? "true" : "false";
-    if (config_setting_type(node) == CONFIG_TYPE_FLOAT)
-        snprintf(text, VALUE_TEXT_SIZE, "%f", config_setting_get_float(node));
-    else
+    if (config_setting_type(node) != CONFIG_TYPE_FLOAT) {
         snprintf(text, VALUE_TEXT_SIZE, "%lld", config_setting_get_int64(node));
+        return text;
+    }
+    snprintf(text, VALUE_TEXT_SIZE, "%f", config_setting_get_float(node));
+    for (char *last = text + strlen(text) - 1; *last == '0' && last[-1] != '.'; last--)
+        *last = '\0'; /* min_version = 1.3 is a word */
     return text;
 }
 
@@ -431,6 +434,9 @@ static void read_group(struct reader *reader, const struct schema *schema,
             complain_of_name(reader, schema, node);
         else if (setting && !setting->is_defaults)
             read_setting(reader, setting, node, target, defaults);
+        if (setting && schema->notes_given)
+            *(uint64_t *)(void *)(target + schema->given_offset) |= UINT64_C(1)
+                                                                    << (setting - schema->settings);
     }
     apply_defaults_from(reader, schema, 0, group, target, defaults);
 }

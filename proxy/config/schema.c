@@ -18,6 +18,7 @@
     (&(const struct schema){ROWS(((const struct setting[]){{"value", __VA_ARGS__}}), type),        \
                             .has_short_form = true})
 #define TEXTS(kind) VALUES(struct config_text, kind, .offset = 0)
+#define GIVEN(type) .notes_given = true, .given_offset = offsetof(struct type, given)
 #define AT(type, member) .offset = offsetof(struct type, member)
 
 static const char *const engines[] = {"auto", "io_uring", "epoll", NULL};
@@ -29,6 +30,8 @@ static const char *const interceptions[] = {"off", "redirect", "tproxy", NULL};
 static const char *const failbacks[] = {"cut", "keep", "never", NULL};
 static const char *const last_resorts[] = {"queue", "refuse", "try_all", NULL};
 static const char *const roles[] = {"any", "primary", "replica", NULL};
+static const char *const tls_versions[] = {"1.2", "1.3", NULL};
+static const char *const tls_starts[] = {"off", "postgres", NULL};
 static const char *const dns_families[] = {"both", "ipv4", "ipv6", NULL};
 
 static const void *listener_defaults(const struct config *config)
@@ -42,6 +45,56 @@ static const void *pool_defaults(const struct config *config)
 }
 
 /* clang-format off */
+#define TLS_VERSION_ROW                                                                            \
+    {"min_version", SETTING_CHOICE, AT(tls_config, min_version), .by_default = "1.2",              \
+     .words = tls_versions, .help = "The oldest version of TLS to accept"}
+#define CLOSE_NOTIFY_ROW                                                                           \
+    {"require_close_notify", SETTING_BOOLEAN, AT(tls_config, require_close_notify),                \
+     .by_default = "true", .help = "A FIN without close_notify is a cut stream, and is passed on as a reset"}
+#define KEY_FILE_ROW(type)                                                                         \
+    {"key_file", SETTING_TEXT, AT(type, key_file), .may_be_off = true,                             \
+     .help = "Its private key; without it, the key is in `cert_file`"}
+
+static const struct setting server_tls_settings[] = {
+    {"cert_file", SETTING_TEXT, AT(tls_config, cert_file), .may_be_off = true,
+     .help = "A PEM file of a certificate and its chain, for every name that `cert_dir` lacks"},
+    KEY_FILE_ROW(tls_config),
+    {"cert_dir", SETTING_TEXT, AT(tls_config, cert_dir), .may_be_off = true,
+     .help = "A folder of certificates and keys, which are chosen by the server name"},
+    {"client_ca_file", SETTING_TEXT, AT(tls_config, ca_file), .may_be_off = true,
+     .help = "Require a client certificate from the authorities in this PEM file"},
+    {"crl_file", SETTING_TEXT, AT(tls_config, crl_file), .may_be_off = true,
+     .help = "A PEM file of their revocation lists"},
+    {"allow_clients", SETTING_LIST, AT(tls_config, allow_clients), .may_be_off = true,
+     .schema = TEXTS(SETTING_CLIENT_NAME),
+     .help = "Whole DNS names or URIs, one of which that certificate must have"},
+    {"alpn", SETTING_LIST, AT(tls_config, alpn), .schema = TEXTS(SETTING_PROTOCOL),
+     .may_be_off = true, .help = "The protocols to agree on, the preferred one first"},
+    TLS_VERSION_ROW,
+    CLOSE_NOTIFY_ROW,
+};
+const struct schema server_tls_schema = {
+    "TLS for clients", ROWS(server_tls_settings, struct tls_config), GIVEN(tls_config)};
+
+static const struct setting client_tls_settings[] = {
+    {"verify", SETTING_BOOLEAN, AT(tls_config, verify), .by_default = "true",
+     .help = "Require a trusted certificate for `host`"},
+    {"ca_file", SETTING_TEXT, AT(tls_config, ca_file), .may_be_off = true,
+     .help = "A PEM file of the authorities to trust, in place of the system's"},
+    {"host", SETTING_WORD, AT(tls_config, host), .may_be_off = true,
+     .help = "The SNI and the verified name; without it, the backend as written"},
+    {"cert_file", SETTING_TEXT, AT(tls_config, cert_file), .may_be_off = true,
+     .help = "A PEM file of the client certificate to present, and its chain"},
+    KEY_FILE_ROW(tls_config),
+    {"alpn", SETTING_LIST, AT(tls_config, alpn), .schema = TEXTS(SETTING_PROTOCOL),
+     .may_be_off = true,
+     .help = "The protocols to offer; only the client's, if it has agreed on one of them"},
+    TLS_VERSION_ROW,
+    CLOSE_NOTIFY_ROW,
+};
+static const struct schema client_tls_schema = {
+    "TLS to backends", ROWS(client_tls_settings, struct tls_config)};
+
 static const struct setting route_settings[] = {
     {"sni", SETTING_LIST, AT(route_config, sni), .schema = TEXTS(SETTING_SERVER_NAME),
      .help = "Server names; `*.` stands for one or more labels, and `\"\"` for TLS without a name"},
@@ -53,9 +106,12 @@ static const struct setting route_settings[] = {
      .help = "A pool's name, or a pool"},
     {"refuse", SETTING_BOOLEAN, AT(route_config, refuse), .by_default = "false",
      .help = "Reset the connection instead"},
+    {"tls", SETTING_GROUP, AT(route_config, tls), .schema = &server_tls_schema, .may_be_off = true,
+     .is_inherited = true,
+     .help = "What differs from the listener's `tls`; `off` passes TLS through"},
 };
-static const struct schema route_schema = {
-    "A route", ROWS(route_settings, struct route_config), .is_named = true};
+const struct schema route_schema = {
+    "A route", ROWS(route_settings, struct route_config), .is_named = true, GIVEN(route_config)};
 
 static const struct setting per_client_settings[] = {
     {"max_connections", SETTING_NUMBER, AT(per_client_config, max_connections), .by_default = "off",
@@ -79,6 +135,10 @@ static const struct setting listener_settings[] = {
      .help = "Where sessions go that no route matches: a pool's name, or a pool"},
     {"routes", SETTING_LIST, AT(listener_config, routes), .schema = &route_schema,
      .may_be_off = true, .help = "Routes by server name, protocol and client address"},
+    {"tls", SETTING_GROUP, AT(listener_config, tls), .schema = &server_tls_schema,
+     .may_be_off = true, .help = "Terminate [TLS](tls.md)"},
+    {"starttls", SETTING_CHOICE, AT(listener_config, starttls), .by_default = "off",
+     .words = tls_starts, .help = "Answer a client that asks for TLS in this protocol's way"},
     {"original_destination", SETTING_CHOICE, AT(listener_config, original_destination),
      .by_default = "off", .words = interceptions,
      .help = "Forward to where the client was going before a firewall rule sent it here"},
@@ -100,7 +160,7 @@ static const struct setting listener_settings[] = {
     {"per_client", SETTING_GROUP, AT(listener_config, per_client), .schema = &per_client_schema,
      .may_be_off = true, .help = "Limits for each IPv4 address and each IPv6 /64"},
     {"preread_timeout", SETTING_DURATION, AT(listener_config, preread_timeout), .by_default = "5s",
-     .min = 1, .max = HOUR, .help = "For the PROXY header and the ClientHello together"},
+     .min = 1, .max = HOUR, .help = "For the PROXY header, the ClientHello and a TLS handshake together"},
     {"idle_timeout", SETTING_DURATION, AT(listener_config, idle_timeout), .by_default = "1h",
      .min = 1, .max = YEAR, .may_be_off = true,
      .help = "Reset a session in which no bytes moved for this long"},
@@ -183,16 +243,16 @@ static const struct setting check_settings[] = {
     {"send_proxy", SETTING_CHOICE, AT(check_config, send_proxy), .by_default = "auto",
      .words = proxy_versions, .may_be_auto = true,
      .help = "Begin with a PROXY header; `auto` is the pool's setting on the backend's own port"},
-    {"tls", SETTING_BOOLEAN, AT(check_config, tls), .by_default = "false",
-     .help = "Check over TLS"},
-    {"verify", SETTING_BOOLEAN, AT(check_config, verify), .by_default = "true",
-     .help = "With `tls`: require a trusted certificate for `host`"},
+    {"tls", SETTING_BOOLEAN, AT(check_config, tls), .by_default = "auto", .may_be_auto = true,
+     .help = "Check over TLS; `auto` does on the backend's own port, if the pool has `tls`"},
+    {"verify", SETTING_BOOLEAN, AT(check_config, verify), .by_default = "auto", .may_be_auto = true,
+     .help = "With `tls`: require a trusted certificate for `host`; `auto` does, unless the check "
+             "inherits `verify = false`"},
     {"ca_file", SETTING_TEXT, AT(check_config, ca_file), .may_be_off = true,
      .help = "With `tls`: a PEM file of the authorities to trust, in place of the system's"},
     {"cert_file", SETTING_TEXT, AT(check_config, cert_file), .may_be_off = true,
      .help = "With `tls`: a PEM file of the client certificate to present, and its chain"},
-    {"key_file", SETTING_TEXT, AT(check_config, key_file), .may_be_off = true,
-     .help = "Its private key; without it, the key is in `cert_file`"},
+    KEY_FILE_ROW(check_config),
     {"host", SETTING_WORD, AT(check_config, host), .may_be_off = true,
      .help = "The Host header, the SNI and the verified name; without it, the backend as written"},
     {"method", SETTING_WORD, AT(check_config, method),
@@ -248,7 +308,7 @@ static const struct setting pool_settings[] = {
      .help = "Without any usable backend; `try_all` ignores the checks, and suspends cuts"},
     {"connect_timeout", SETTING_DURATION, AT(pool_config, connect_timeout), .by_default = "3s",
      .min = 1, .max = HOUR,
-     .help = "For each connect attempt"},
+     .help = "For each connect attempt, and again for its TLS handshake"},
     {"retries", SETTING_NUMBER, AT(pool_config, retries), .by_default = "3", .max = 100,
      .help = "Further attempts after a failed connect, on another backend if there is one"},
     {"queue_timeout", SETTING_DURATION, AT(pool_config, queue_timeout), .by_default = "5s",
@@ -273,12 +333,16 @@ static const struct setting pool_settings[] = {
     {"send_proxy", SETTING_CHOICE, AT(pool_config, send_proxy), .by_default = "off",
      .words = proxy_versions, .help = "Begin each connection with a PROXY header"},
     {"send_tlvs", SETTING_BOOLEAN, AT(pool_config, send_tlvs), .by_default = "false",
-     .help = "Add the server name, the session's id and a checksum to a v2 header"},
+     .help = "Add the server name, the session's id, the client's TLS and a checksum to a v2 header"},
     {"forward_tlvs", SETTING_LIST, AT(pool_config, forward_tlvs), .may_be_off = true,
      .schema = VALUES(int64_t, SETTING_NUMBER, .max = UINT8_MAX),
      .help = "The types of incoming TLVs to pass on in a v2 header"},
     {"source", SETTING_LIST, AT(pool_config, source), .schema = TEXTS(SETTING_SOURCE),
      .may_be_off = true, .help = "Local addresses to connect from, or `client`"},
+    {"tls", SETTING_GROUP, AT(pool_config, tls), .schema = &client_tls_schema, .may_be_off = true,
+     .help = "Speak [TLS](tls.md) to the backends"},
+    {"starttls", SETTING_CHOICE, AT(pool_config, starttls), .by_default = "off",
+     .words = tls_starts, .help = "Ask them for it in this protocol's way"},
 };
 const struct schema pool_schema = {
     "A pool", ROWS(pool_settings, struct pool_config), .is_named = true,
@@ -369,6 +433,14 @@ const struct setting *schema_find(const struct schema *schema, const char *name)
         if (strcmp(schema->settings[index].name, name) == 0)
             return &schema->settings[index];
     return NULL;
+}
+
+bool setting_is_given(const struct schema *schema, const struct setting *setting, const void *group)
+{
+    uint64_t given;
+
+    memcpy(&given, (const char *)group + schema->given_offset, sizeof(given));
+    return given >> (setting - schema->settings) & 1;
 }
 
 bool setting_is_number(enum setting_type type)

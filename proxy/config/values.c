@@ -296,6 +296,12 @@ const char *setting_check_text(const struct setting *setting, const char *text)
         return *text && !strpbrk(text, ", ") && strlen(text) <= UINT8_MAX
                    ? NULL
                    : "write each protocol by itself, as in [\"h2\", \"http/1.1\"]";
+    case SETTING_CLIENT_NAME:
+        return *text && !strpbrk(text, "*, \t\r\n") && strlen(text) <= UINT8_MAX &&
+                       (!strchr(text, ':') || strstr(text, "://") || !strncmp(text, "urn:", 4))
+                   ? NULL
+                   : "write each DNS name or URI whole and by itself, as in [\"app.example.com\", "
+                     "\"spiffe://example.com/app\"]";
     case SETTING_SOURCE:
         return strcmp(text, "client") == 0 || peer_parse(&(struct peer){0}, text)
                    ? NULL

@@ -5,12 +5,14 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "check/trusts.h"
+#include "base/text.h"
+#include "check/types.h"
 #include "control/listening.h"
 #include "control/loop_detection.h"
 #include "control/snapshot_builder.h"
 #include "host/privileges.h"
 #include "telemetry/access_log.h"
+#include "tls/pem.h"
 #include "worker/orders.h"
 
 static void choose_sizing(struct generation *next, const struct instance *instance)
@@ -57,6 +59,22 @@ static bool can_have_fast_path(const struct instance *instance, const struct con
     return wish == CONFIG_AUTO;
 }
 
+/* A check that hashes a password starts OpenSSL too, when it first runs. */
+static bool reserve_hashing(const struct config *config)
+{
+    bool hashes = false;
+
+    for (size_t index = 0; index < config->all_pools.count; index++) {
+        const struct check_config *check = config->all_pools.items[index]->check;
+
+        hashes |= check && check->secret && check_type_at((size_t)check->type)->hashes_password;
+    }
+    if (!hashes || tls_reserve(0))
+        return true;
+    log_error("out of memory");
+    return false;
+}
+
 bool generation_prepare(struct generation *next, struct instance *instance, struct config *config)
 {
     *next = (struct generation){.instance = instance, .config = config, .access_log_fd = -1};
@@ -64,8 +82,7 @@ bool generation_prepare(struct generation *next, struct instance *instance, stru
     choose_sizing(next, instance);
     next->snapshot = snapshot_build(config, instance->snapshot, &instance->memberships);
     return next->snapshot && privileges_suffice(config) && can_have_fast_path(instance, config) &&
-           trusts_load(config, &next->trusts) &&
-           instance_open_access_log(config, &next->access_log_fd) &&
+           reserve_hashing(config) && instance_open_access_log(config, &next->access_log_fd) &&
            bindings_plan(&next->bindings, &instance->bindings, config, next->snapshot,
                          &next->sizing) &&
            preallocate_and_validate(next, instance);
@@ -83,6 +100,16 @@ static void note_successors(const struct bindings *plan, const struct snapshot *
             !snapshot_find(snapshot, before->listener))
             before->listener->successor = listener_retain(binding->policy->listener);
     }
+}
+
+/* No error, or the mere passing of time would keep every other listener from starting. */
+static void warn_of_stale_certificates(const struct config *config)
+{
+    char line[TEXT_LINE_SIZE];
+
+    for (size_t index = 0; index < config->certificates.count; index++)
+        if (config_certificate_is_stale(&config->certificates.items[index], line, sizeof(line)))
+            log_warn("%s", line);
 }
 
 void generation_commit(struct generation *next, struct instance *instance)
@@ -103,8 +130,8 @@ void generation_commit(struct generation *next, struct instance *instance)
     for (size_t index = 0; index < config->listeners.count; index++)
         next->changes_timeouts |=
             listener_configure(snapshot->policies[index].listener, &config->listeners.items[index]);
-    memberships_configure(&instance->memberships, config, snapshot->pools, next->trusts);
-    next->trusts = NULL;
+    memberships_configure(&instance->memberships, config, snapshot->pools);
+    warn_of_stale_certificates(config);
 }
 
 void generation_publish(struct generation *before, struct instance *instance)
@@ -131,7 +158,6 @@ void generation_free(struct generation *generation)
     prealloc_clear(&generation->socket_orders);
     bindings_close(&generation->bindings);
     snapshot_release(generation->snapshot);
-    tls_trusts_free(generation->trusts);
     config_free(generation->config);
     if (generation->access_log_fd >= 0)
         close(generation->access_log_fd);

@@ -15,7 +15,6 @@ struct generation {
     struct sizing sizing;
     struct snapshot *snapshot;
     struct bindings bindings;
-    struct tls_trust *trusts;      /* for the checks that use TLS */
     struct prealloc publications;  /* the messages that give each worker the snapshot */
     struct prealloc socket_orders; /* the messages that give or take listening sockets */
     int access_log_fd;             /* or -1 */

@@ -141,9 +141,10 @@ static uint16_t server_port(void)
 static bool open_connection(struct api_request *request, const char *ip)
 {
     struct event_base *base = resolver_base(request->resolver);
-    struct tls_trust *trust = tls_trust_find(&request->trust, ACCOUNT "ca.crt", true);
+    struct tls_context *trust = request->trust ?: tls_context_trusting(ACCOUNT "ca.crt");
     char host[HOST_SIZE + 1];
 
+    request->trust = trust;
     /* Neither a certificate nor SNI has a name's final dot. */
     snprintf(host, sizeof(host), "%s", getenv(HOST_VARIABLE) ?: "");
     host_name_normalise(host);
@@ -253,7 +254,7 @@ void api_request_stop(struct api_request *request)
         event_free(request->finished);
     if (request->body)
         evbuffer_free(request->body);
-    tls_trusts_free(request->trust);
+    tls_context_release(request->trust);
     request->connection = NULL;
     request->finished = NULL;
     request->body = NULL;

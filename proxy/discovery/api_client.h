@@ -22,7 +22,7 @@ struct api_request {
     struct watch server;    /* resolves the API server, if it goes by a name */
     size_t turn;            /* rotates among the server's addresses */
     struct event *finished; /* calls `finish` from the loop */
-    struct tls_trust *trust;
+    struct tls_context *trust;
     struct evhttp_connection *connection;
     struct evbuffer *body;
     int status;

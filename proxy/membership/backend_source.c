@@ -25,6 +25,25 @@ static const char *member_name(const struct backend_source *source,
     return name;
 }
 
+/* Interns the name that a certificate must have: as discovery gave it, or else as it is written.
+ * NULL if out of memory. */
+static const char *intern_host(struct member *member, const struct backend_config *config)
+{
+    struct endpoint written = {.host = "localhost"};
+    char host[HOST_SIZE];
+
+    if (!member->found_host && member->backend->address.any.sa_family != AF_UNIX)
+        endpoint_parse(&written, config->address.text);
+    host_strip(member->found_host ?: written.host, host, sizeof(host));
+    return name_intern(&member->backend->names, host);
+}
+
+static void apply_host(struct member *member)
+{
+    if (member->membership->config->tls)
+        member->backend->host = intern_host(member, member->source->config);
+}
+
 static void apply_settings(struct member *member)
 {
     const struct backend_config *config = member->source->config;
@@ -38,6 +57,7 @@ static void apply_settings(struct member *member)
     if (strcmp(backend->name, name) != 0) /* a reply may have listed another under the new name */
         member->due_in = 0;
     backend_rename(backend, name);
+    apply_host(member);
     const char *identity = is_fixed && config->name.text ? config->label : address;
     backend->seed = XXH3_64bits(identity, strlen(identity));
     backend->max_connections = config->max_connections;
@@ -112,6 +132,8 @@ static void apply_found(struct member *member, const struct found *found)
     member->found_weight = found->weight;
     member->found_rank = found->rank;
     member->found_siblings = found->siblings;
+    if (is_renamed)
+        apply_host(member);
     if (is_renamed || !member->check)
         health_start_check(member);
 }
@@ -248,6 +270,7 @@ bool backend_source_prepare(struct backend_source *source, const struct pool_con
         struct member *member = source->prepared_member ?: source->members[index];
 
         if (!name_intern(&member->backend->names, member_name(source, config, member, name)) ||
+            (pool->tls && !intern_host(member, config)) ||
             !health_prepare_check(member, pool, config,
                                   source->prepared_member ? NULL : member->found_host))
             return false;

@@ -117,8 +117,7 @@ void health_start_check(struct member *member)
         health_stop_check(member);
         return;
     }
-    member->check = check_start(member->next_check, member->check, membership->config->check,
-                                membership->trust);
+    member->check = check_start(member->next_check, member->check, membership->config->check);
     member->next_check = NULL;
 }
 

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "check/trusts.h"
 #include "membership/backend_source.h"
 #include "membership/selection.h"
 #include "upstream/queue.h"
@@ -101,7 +100,6 @@ struct membership *memberships_find_or_add(struct memberships *memberships, cons
 static void configure_pool(struct membership *membership, const struct pool_config *config,
                            const struct pool *pool)
 {
-    membership->trust = trusts_find(&membership->memberships->trusts, config->check);
     if (pool->balancer->one_at_a_time && !config->check)
         log_warn("pool %s has balance = \"failover\" and no check, so it will not fail over",
                  pool->name);
@@ -133,12 +131,10 @@ void memberships_cancel(struct memberships *memberships)
 }
 
 void memberships_configure(struct memberships *memberships, const struct config *config,
-                           struct pool *const *pools, struct tls_trust *trusts)
+                           struct pool *const *pools)
 {
-    struct tls_trust *old_trusts = memberships->trusts;
     struct membership *membership;
 
-    memberships->trusts = trusts;
     memberships->config = config;
     resolver_configure(memberships->resolver, config);
     for (size_t index = 0; index < config->all_pools.count; index++)
@@ -152,7 +148,6 @@ void memberships_configure(struct memberships *memberships, const struct config 
     TAILQ_FOREACH (membership, &memberships->all, link)
         for (size_t index = 0; index < membership->source_count; index++)
             backend_source_remove_loops(membership->sources[index]);
-    tls_trusts_free(old_trusts);
 }
 
 void memberships_close(struct memberships *memberships)
@@ -162,7 +157,6 @@ void memberships_close(struct memberships *memberships)
     name_map_clear(&memberships->by_name);
     free(memberships->departures);
     resolver_destroy(memberships->resolver);
-    tls_trusts_free(memberships->trusts);
     if (memberships->refresh)
         event_free(memberships->refresh);
 }

@@ -16,9 +16,9 @@ bool memberships_prepare(struct memberships *memberships, const struct config *c
 /* Drops whatever is prepared and has not been used. */
 void memberships_cancel(struct memberships *memberships);
 /* Follows these pools, which are those of the prepared config, and retires the others. Both must
- * last until the next call. Takes over the trusts. Nothing is in force until the next refresh. */
+ * last until the next call. Nothing is in force until the next refresh. */
 void memberships_configure(struct memberships *memberships, const struct config *config,
-                           struct pool *const *pools, struct tls_trust *trusts);
+                           struct pool *const *pools);
 /* The membership of that name. If there is none, it adds a retired one. NULL if out of memory. */
 struct membership *memberships_find_or_add(struct memberships *memberships, const char *name);
 /* The first pool that keeps the process from being ready. Once that is NULL, it stays so. */

@@ -403,7 +403,7 @@ int64_t selection_refresh(struct membership *membership, int64_t now)
     membership->plan = (struct membership_plan){0};
     list_candidates(&selection);
     backend_set->balancer = balancer;
-    backend_set->send_proxy = membership->config->send_proxy;
+    backend_set->opening = membership->pool->opening;
     backend_set->is_pending = any(&selection, is_undecided);
     membership->is_settled |= !backend_set->is_pending && !selection.is_looking_up;
     note_availability(membership, any(&selection, has_available));

@@ -111,7 +111,6 @@ struct membership {
     struct upstream *upstream;        /* held */
     const struct pool_config *config; /* both NULL once it is retired */
     const struct pool *pool;
-    const struct tls_trust *trust;   /* for its checks; NULL unless they use TLS */
     struct backend_source **sources; /* in the config's order */
     size_t source_count;
     TAILQ_HEAD(members, member) departed; /* members without a source */
@@ -146,7 +145,6 @@ struct memberships {
                        const union address *address);
 
     struct resolver *resolver;
-    struct tls_trust *trusts;
     const struct config *config;
     TAILQ_HEAD(, membership) all; /* the retired too */
     struct name_map by_name;

@@ -172,6 +172,16 @@ void host_name_normalise(char *name)
         next[-1] = '\0';
 }
 
+void host_strip(const char *host, char *name, size_t size)
+{
+    bool is_bare_ipv6 = strchr(host, ':') != strrchr(host, ':') && *host != '[';
+    const char *ends = *host == '[' || is_bare_ipv6 ? "]%" : ":";
+
+    host += *host == '[';
+    snprintf(name, size, "%.*s", (int)strcspn(host, ends), host);
+    host_name_normalise(name);
+}
+
 bool address_from_path(union address *address, const char *path)
 {
     *address = (union address){.un = {.sun_family = AF_UNIX}};

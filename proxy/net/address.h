@@ -43,6 +43,9 @@ const char *endpoint_resolve(const struct endpoint *endpoint, union address **ad
 /* Changes a host name to lower case, and removes a final dot. */
 void host_name_normalise(char *name);
 
+/* Copies a host as a certificate has it: normalised, and without a port, brackets or a zone. */
+void host_strip(const char *host, char *name, size_t size);
+
 /* Makes a Unix address from a path, or from @ and an abstract name. False if that is too long. */
 bool address_from_path(union address *address, const char *path);
 /* The file of a Unix socket; NULL for an abstract one, and for any other address. */

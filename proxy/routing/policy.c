@@ -16,7 +16,13 @@ bool policy_open(struct policy *policy, struct listener *listener,
     policy->access = prefix_set_retain(config->access_rules);
     if (!routes_open(&policy->routes, config, pools))
         return false;
-    policy->routes.need_hello |= policy->pool && policy->pool->needs_name;
+    policy->tls = tls_context_retain(config->tls_context);
+    policy->starttls = (enum starttls)config->starttls;
+    bool terminates = policy->tls || policy->routes.terminate;
+    policy->tls_legs =
+        terminates + (policy->routes.originate || (policy->pool && policy->pool->may_use_tls));
+    policy->routes.need_hello |=
+        terminates || policy->starttls || (policy->pool && policy->pool->needs_name);
     policy->needs_client =
         policy->routes.need_client || policy->proxies || policy->access || config->per_client;
     return true;
@@ -25,6 +31,7 @@ bool policy_open(struct policy *policy, struct listener *listener,
 void policy_close(struct policy *policy)
 {
     routes_close(&policy->routes);
+    tls_context_release(policy->tls);
     prefix_set_release(policy->proxies);
     prefix_set_release(policy->access);
     listener_release(policy->listener);

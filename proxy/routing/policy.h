@@ -12,6 +12,9 @@ enum peer_trust { PEER_DIRECT, PEER_SENDS_HEADER, PEER_REFUSED };
 struct policy {
     struct listener *listener; /* held */
     struct pool *pool;         /* for what no route matches; NULL to refuse that */
+    struct tls_context *tls;   /* for the same; held, or NULL */
+    enum starttls starttls;
+    int tls_legs; /* how many of a session's legs may have TLS */
     enum original_destination original_destination;
     struct routes routes;
     struct prefix_set *proxies;   /* who must send a PROXY header; held, or NULL */

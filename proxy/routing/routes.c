@@ -30,6 +30,9 @@ static bool add_key(struct routes *routes, const struct route_key *key, struct p
     routes->need_hello |= key->name || key->protocol;
     routes->need_client |= key->from.kind != PEER_ANY;
     route->pool = key->route->refuse ? NULL : pools[key->route->pool.index];
+    route->tls = tls_context_retain(key->tls);
+    routes->terminate |= route->tls != NULL;
+    routes->originate |= route->pool && route->pool->may_use_tls;
     routes->need_hello |= route->pool && route->pool->needs_name;
     return !key->protocol || (route->protocol = copy_text(key->protocol));
 }
@@ -60,8 +63,10 @@ void routes_close(struct routes *routes)
 {
     for (size_t index = 0; index < routes->name_count; index++)
         free(routes->names[index]);
-    for (size_t index = 0; index < routes->route_count; index++)
+    for (size_t index = 0; index < routes->route_count; index++) {
         free(routes->routes[index].protocol);
+        tls_context_release(routes->routes[index].tls);
+    }
     free(routes->names);
     free(routes->routes);
     prefix_table_close(&routes->prefixes);

@@ -7,8 +7,9 @@
 
 /* Where the clients of one server name, prefix and ALPN protocol go. */
 struct route {
-    char *protocol;    /* or NULL for any */
-    struct pool *pool; /* or NULL to refuse */
+    char *protocol;          /* or NULL for any */
+    struct pool *pool;       /* or NULL to refuse */
+    struct tls_context *tls; /* held; NULL unless it terminates TLS */
 };
 
 /* The routing table of one listener. All zeroes is an empty one. */
@@ -19,6 +20,8 @@ struct routes {
     struct route *routes;
     size_t route_count;
     bool need_hello;  /* a route or its pool's balancer depends on the TLS ClientHello */
+    bool terminate;   /* a route has `tls` */
+    bool originate;   /* a route's pool may have */
     bool need_client; /* a route depends on the client's address */
 };
 

@@ -1,219 +1,80 @@
-/* TLS contexts, client certificates and connections, on OpenSSL. */
+/* A client's connection that reads and writes its socket itself, for the control thread. */
 #include "tls/client.h"
 
 #include <errno.h>
 #include <openssl/err.h>
-#include <openssl/pem.h>
-#include <openssl/ssl.h>
-#include <stdlib.h>
+#include <openssl/x509v3.h>
 #include <string.h>
 
-#include "base/reservation.h"
-#include "base/util.h"
 #include "net/address.h"
+#include "tls/state.h"
 
-/* What OpenSSL takes: once, for a context, and for each byte of a PEM file. */
-#define START_MEMORY ((size_t)512 * KIB)
-#define CONTEXT_MEMORY ((size_t)32 * KIB)
-#define MEMORY_PER_BYTE 5
-#define PEM_LINES "; PEM's lines must not be indented, and must end in LF or CRLF"
-
-/* A context, and what it was made from. */
-struct tls_trust {
-    struct tls_trust *next;
-    SSL_CTX *context;
-    const struct tls_identity *identity; /* only to compare, never read; or NULL */
-    bool verifies;
-    char path[]; /* of the CA file; empty for the system's authorities */
-};
-
-bool tls_reserve(size_t pem_size)
+struct tls_context *tls_context_trusting(const char *path)
 {
-    static bool has_started;
-    bool fits = reservation_add(USE_CERTIFICATES, (has_started ? 0 : START_MEMORY) +
-                                                      CONTEXT_MEMORY + MEMORY_PER_BYTE * pem_size);
+    struct tls_authorities authorities = {0};
+    struct tls_settings settings = {.authorities = &authorities,
+                                    .min_version = TLS_VERSION_OF_LIBRARY};
+    struct tls_context *context =
+        tls_authorities_load(&authorities, path) ? tls_context_create(&settings) : NULL;
 
-    has_started |= fits;
-    return fits;
+    tls_authorities_close(&authorities);
+    return context;
 }
 
-/* Stands in for OpenSSL's prompt on the terminal. */
-static int refuse_passphrase(char *passphrase, int size, int is_writing, void *was_asked)
+static bool offer_protocols(SSL *tls, const struct bytes *list, const char *only)
 {
-    (void)passphrase, (void)size, (void)is_writing;
-    *(bool *)was_asked = true;
-    return -1;
-}
+    const uint8_t *first = (const uint8_t *)list->storage;
 
-static const char *read_key(const char *text, EVP_PKEY **key)
-{
-    BIO *input = BIO_new_mem_buf(text, -1);
-    bool is_encrypted = false;
-
-    *key = input ? PEM_read_bio_PrivateKey(input, NULL, refuse_passphrase, &is_encrypted) : NULL;
-    BIO_free(input);
-    if (*key)
-        return NULL;
-    if (is_encrypted)
-        return "has an encrypted key; decrypt it with openssl pkey";
-    return strstr(text, "PRIVATE KEY-----")
-               ? "has a private key that is damaged or of an unknown kind" PEM_LINES
-               : "holds no private key in PEM form";
-}
-
-static const char *read_certificates(const char *text, STACK_OF(X509) * all)
-{
-    BIO *input = BIO_new_mem_buf(text, -1);
-    bool is_encrypted = false;
-    int expected = 0;
-    X509 *next;
-
-    while (input && (next = PEM_read_bio_X509_AUX(input, NULL, refuse_passphrase, &is_encrypted)))
-        if (!sk_X509_push(all, next))
-            X509_free(next);
-    BIO_free(input);
-    /* OpenSSL passes over a block whose first line it does not recognise. */
-    for (; (text = strstr(text, "-----BEGIN CERTIFICATE-----")); text++)
-        expected++;
-    if (sk_X509_num(all) < expected)
-        return "has a certificate that is damaged" PEM_LINES;
-    return sk_X509_num(all) > 0 ? NULL : "holds no certificate in PEM form";
-}
-
-/* Has the context present the certificate that belongs to the key, with the others as its chain. */
-static const char *use_matching(SSL_CTX *context, STACK_OF(X509) * all, EVP_PKEY *key,
-                                bool *is_of_key)
-{
-    static char problem[128];
-    X509 *own = NULL;
-
-    for (int index = 0; !own && index < sk_X509_num(all); index++)
-        if (X509_check_private_key(sk_X509_value(all, index), key))
-            own = sk_X509_delete(all, index);
-    *is_of_key = !own;
-    if (!own)
-        return "has a key that does not match the certificate";
-    ERR_clear_error();
-    bool is_used = SSL_CTX_use_cert_and_key(context, own, key, all, true);
-    X509_free(own);
-    if (is_used)
-        return NULL;
-    snprintf(problem, sizeof(problem), "is refused by OpenSSL: %s", tls_failure());
-    return problem;
-}
-
-/* Has the context present the identity. Returns as tls_identity_problem() does. */
-static const char *present(SSL_CTX *context, const struct tls_identity *identity, bool *is_of_key)
-{
-    STACK_OF(X509) *all = sk_X509_new_null();
-    EVP_PKEY *key = NULL;
-    const char *problem = context && all ? read_certificates(identity->certificates, all)
-                                         : "cannot be loaded: out of memory";
-
-    *is_of_key = !problem;
-    problem = problem ?: read_key(identity->key, &key);
-    problem = problem ?: use_matching(context, all, key, is_of_key);
-    EVP_PKEY_free(key);
-    sk_X509_pop_free(all, X509_free);
-    ERR_clear_error();
-    return problem;
-}
-
-const char *tls_identity_problem(const struct tls_identity *identity, bool *is_of_key)
-{
-    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
-    const char *problem = present(context, identity, is_of_key);
-
-    SSL_CTX_free(context);
-    return problem;
-}
-
-/* A connection's application data is set once the server has asked for a client certificate. */
-static int note_certificate_request(SSL *tls, void *argument)
-{
-    (void)argument;
-    return SSL_set_app_data(tls, tls);
-}
-
-static SSL_CTX *create_context(bool verifies, const char *path)
-{
-    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
-
-    if (!context)
-        return NULL;
-    /* Many servers just close after their reply. */
-    SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
-    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
-    SSL_CTX_set_cert_cb(context, note_certificate_request, NULL);
-    if (!verifies)
-        return context;
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    /* The file may hold an intermediate authority, or the server's own certificate. */
-    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
-    if (*path ? SSL_CTX_load_verify_file(context, path) : SSL_CTX_set_default_verify_paths(context))
-        return context;
-    SSL_CTX_free(context);
-    return NULL;
-}
-
-struct tls_trust *tls_trust_find(struct tls_trust **trusts, const char *path, bool verifies)
-{
-    return tls_trust_find_as(trusts, path, verifies, NULL);
-}
-
-struct tls_trust *tls_trust_find_as(struct tls_trust **trusts, const char *path, bool verifies,
-                                    const struct tls_identity *identity)
-{
-    struct tls_trust *trust = *trusts;
-    bool is_of_key;
-
-    path = path ? path : "";
-
-    while (trust && (trust->verifies != verifies || trust->identity != identity ||
-                     strcmp(trust->path, path) != 0))
-        trust = trust->next;
-    if (trust)
-        return trust;
-    trust = malloc(sizeof(*trust) + strlen(path) + 1);
-    SSL_CTX *context = trust ? create_context(verifies, path) : NULL;
-    if (!context || (identity && present(context, identity, &is_of_key))) {
-        SSL_CTX_free(context);
-        free(trust);
-        return NULL;
-    }
-    *trust = (struct tls_trust){*trusts, context, identity, verifies};
-    memcpy(trust->path, path, strlen(path) + 1);
-    *trusts = trust;
-    return trust;
-}
-
-void tls_trusts_free(struct tls_trust *trusts)
-{
-    for (struct tls_trust *next; trusts; trusts = next) {
-        next = trusts->next;
-        SSL_CTX_free(trusts->context);
-        free(trusts);
-    }
+    for (size_t at = 0; only && at < list->length; at += 1U + first[at])
+        if (first[at] == strlen(only) && memcmp(first + at + 1, only, first[at]) == 0)
+            return SSL_set_alpn_protos(tls, first + at, 1U + first[at]) == 0;
+    return list->length == 0 || SSL_set_alpn_protos(tls, first, list->length) == 0;
 }
 
 /* SNI cannot carry an IP address. */
-static bool set_host(SSL *tls, const char *host)
+bool tls_name_server(SSL *tls, const struct tls_context *context, const char *host,
+                     const char *protocol)
 {
     char name[HOST_SIZE];
 
     snprintf(name, sizeof(name), "%s", host);
-    return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), name) ||
-           (SSL_set1_host(tls, name) && SSL_set_tlsext_host_name(tls, name));
+    SSL_set_hostflags(tls, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return *name && offer_protocols(tls, &context->protocols, protocol) &&
+           (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), name) ||
+            (SSL_set1_host(tls, name) && SSL_set_tlsext_host_name(tls, name)));
 }
 
-SSL *tls_open(const struct tls_trust *trust, int fd, const char *host)
+/* The index of a connection's extra data that is set once the server has asked for a client
+ * certificate. */
+static int request_index(void)
 {
-    SSL *tls = SSL_new(trust->context);
+    static int index = -1;
 
-    if (tls && (fd < 0 || SSL_set_fd(tls, fd)) && set_host(tls, host))
-        return tls;
-    SSL_free(tls);
-    return NULL;
+    if (index < 0)
+        index = SSL_get_ex_new_index(0, NULL, NULL, NULL, NULL);
+    return index;
+}
+
+static int note_certificate_request(SSL *tls, void *argument)
+{
+    (void)argument;
+    return SSL_set_ex_data(tls, request_index(), tls);
+}
+
+SSL *tls_open(const struct tls_context *context, int fd, const char *host)
+{
+    SSL *tls = SSL_new(context->library);
+
+    if (!tls || (fd >= 0 && !SSL_set_fd(tls, fd)) || !tls_name_server(tls, context, host, NULL)) {
+        SSL_free(tls);
+        return NULL;
+    }
+    /* Many servers just close after their reply. */
+    SSL_set_options(tls, SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_clear_options(tls, SSL_OP_NO_RENEGOTIATION);
+    SSL_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE);
+    SSL_set_cert_cb(tls, note_certificate_request, NULL);
+    return tls;
 }
 
 /* OpenSSL still records a verification error, for SSL_get_verify_result(). */
@@ -290,7 +151,8 @@ uint64_t tls_bytes_read(SSL *tls)
 
 bool tls_may_be_rejected(SSL *tls)
 {
-    return SSL_get_app_data(tls) && SSL_get_certificate(tls) && SSL_version(tls) >= TLS1_3_VERSION;
+    return SSL_get_ex_data(tls, request_index()) && SSL_get_certificate(tls) &&
+           SSL_version(tls) >= TLS1_3_VERSION;
 }
 
 ssize_t tls_await_acceptance(SSL *tls)
@@ -309,7 +171,7 @@ const char *tls_client_cert_error(SSL *tls)
     bool is_alert =
         ERR_GET_LIB(error) == ERR_LIB_SSL && ERR_GET_REASON(error) >= SSL_AD_REASON_OFFSET;
 
-    if (!is_alert || !SSL_get_app_data(tls))
+    if (!is_alert || !SSL_get_ex_data(tls, request_index()))
         return NULL;
     return SSL_get_certificate(tls) ? "it rejects the client certificate in cert_file"
                                     : "it demands a client certificate; set cert_file and key_file";

@@ -1,46 +1,25 @@
-/* The client side of TLS, on a non-blocking socket. OpenSSL starts up on the first use. */
+/* The client side of TLS on a non-blocking socket, for health checks and the Kubernetes API.
+ * Sessions use stream.h. */
 #pragma once
 
 #include <errno.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <sys/types.h>
 
-/* A TLS context: the authorities of one file or of the system, and perhaps a client certificate. */
-struct tls_trust;
+#include "tls/context.h"
+
 struct ssl_st;
 
-/* A client certificate, as the texts of its PEM files. Other blocks and text in them are skipped,
- * so both may be the same. */
-struct tls_identity {
-    const char *certificates; /* ours and its chain, in any order */
-    const char *key;
-};
-
-/* Reserves what OpenSSL takes for a context with that many bytes of PEM, and the first time, to
- * start. False if it does not fit. */
-bool tls_reserve(size_t pem_size);
-
-/* Returns NULL if the identity can be presented. Otherwise it returns what is wrong, as words to
- * follow a file's name, and `is_of_key` tells whether that file is the key's. The next call may
- * overwrite the words. */
-const char *tls_identity_problem(const struct tls_identity *identity, bool *is_of_key);
-
-/* Finds the context for a CA file in the list at `trusts`, or adds one. `path` is NULL for the
- * system's authorities. The list owns the result. NULL if out of memory or if the file is not
- * valid. */
-struct tls_trust *tls_trust_find(struct tls_trust **trusts, const char *path, bool verifies);
-/* Like tls_trust_find(), for connections that present `identity` unless that is NULL. Identities
- * are told apart by their address. */
-struct tls_trust *tls_trust_find_as(struct tls_trust **trusts, const char *path, bool verifies,
-                                    const struct tls_identity *identity);
-/* Frees a whole list. Open connections keep what they need of it. */
-void tls_trusts_free(struct tls_trust *trusts);
+/* Creates a client's context that trusts the authorities in a file. NULL if it cannot be read. */
+struct tls_context *tls_context_trusting(const char *path);
+/* Sets the name or IP address to verify, SNI, and the context's protocols for ALPN; or `protocol`
+ * alone if it is one of them. False if out of memory. */
+bool tls_name_server(struct ssl_st *tls, const struct tls_context *context, const char *host,
+                     const char *protocol);
 
 /* Makes a connection for tls_close() to free. `host` is the name or IP address to verify, and a
  * name is also sent as SNI. `fd` stays the caller's, and may be -1 if it is set later. NULL if out
  * of memory. */
-struct ssl_st *tls_open(const struct tls_trust *trust, int fd, const char *host);
+struct ssl_st *tls_open(const struct tls_context *context, int fd, const char *host);
 /* Lets the handshake succeed with a certificate that does not verify. The caller must then ask
  * tls_verify_error() before it trusts the peer. */
 void tls_defer_rejection(struct ssl_st *tls);

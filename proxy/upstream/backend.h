@@ -38,7 +38,8 @@ struct backend {
     union address address;
     struct counters counters;
     const char *_Atomic name;
-    struct interned_name *names; /* every name that it has had */
+    const char *_Atomic host;    /* that its certificate must have; NULL if its pool has no TLS */
+    struct interned_name *names; /* every name and host that it has had */
 };
 
 /* Creates a backend, not yet usable, that holds `upstream` and has one reference, the caller's.

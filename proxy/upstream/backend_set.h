@@ -26,7 +26,7 @@ struct priority_level {
 /* The priority levels of a pool, the preferred first. */
 struct backend_set {
     const struct balancer *balancer;
-    int64_t send_proxy;  /* what its backends expect */
+    int64_t opening;     /* that of the pool whose backends it has */
     bool is_pending;     /* a first check or look-up is under way, so clients wait for backends */
     bool is_last_resort; /* its backends are down, and are tried all the same */
     size_t level_count;

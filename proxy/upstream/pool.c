@@ -37,6 +37,7 @@ struct pool *pool_create(const struct pool_config *config, struct upstream *upst
     pool->balancer = balancer_at((size_t)config->balance);
     for (const struct pool_config *link = config; link; link = link->fallback_pool) {
         pool->needs_client |= balancer_at((size_t)link->balance)->needs_client;
+        pool->may_use_tls |= link->tls_context != NULL;
         pool->needs_name |= balancer_at((size_t)link->balance)->needs_name;
     }
     pool->when_all_down = (enum when_all_down)config->when_all_down;
@@ -48,6 +49,9 @@ struct pool *pool_create(const struct pool_config *config, struct upstream *upst
     pool->eject_after =
         config->eject && !pool->balancer->one_at_a_time ? config->eject->failures : NEVER;
     pool->send_proxy = (enum send_proxy)config->send_proxy;
+    pool->tls = tls_context_retain(config->tls_context);
+    pool->starttls = (enum starttls)config->starttls;
+    pool->opening = (pool->tls != NULL) << 16 | config->starttls << 8 | config->send_proxy;
     pool->sends_tlvs = config->send_tlvs;
     for (size_t index = 0; index < config->forward_tlvs.count; index++)
         pool->forwards_tlv[config->forward_tlvs.items[index]] = true;
@@ -58,6 +62,7 @@ void pool_destroy(struct pool *pool)
 {
     pool->upstream->pools--;
     upstream_release(pool->upstream);
+    tls_context_release(pool->tls);
     free(pool->sources);
     free(pool);
 }
@@ -120,7 +125,7 @@ enum pick_outcome upstream_pick(struct upstream *upstream, const struct request 
     pthread_rwlock_rdlock(&upstream->backend_set_lock);
     const struct backend_set *backend_set = upstream->backend_set;
     /* For a moment in a reload, the set and the caller may go by different configs. */
-    may_take_slot &= backend_set && backend_set->send_proxy == rules.send_proxy;
+    may_take_slot &= backend_set && backend_set->opening == rules.opening;
     if (backend_set && backend_set->is_last_resort == rules.last_resort) {
         for (size_t level = 0; level < backend_set->level_count && outcome > PICK_WAIT; level++)
             outcome =
@@ -138,7 +143,7 @@ static struct pick pick_along_fallbacks(const struct pool *pool, const struct re
     struct pick pick = {.outcome = PICK_NONE};
 
     for (; pool; pool = pool->fallback) {
-        struct pick_rules rules = {last_resort, pool->upstream == served_queue, pool->send_proxy};
+        struct pick_rules rules = {last_resort, pool->upstream == served_queue, pool->opening};
         enum pick_outcome outcome = upstream_pick(pool->upstream, request, rules, &pick.slot);
 
         pick.pool = pool;

@@ -13,6 +13,7 @@ struct pool {
     const struct pool *fallback; /* or NULL */
     bool needs_client;           /* its balancer, or a fallback's, hashes the client's address */
     bool needs_name;             /* its balancer, or a fallback's, hashes the server name */
+    bool may_use_tls;            /* it, or a fallback, has `tls` */
     bool fails_over;             /* a check will soon replace a backend whose connects fail */
     enum when_all_down when_all_down;
     int64_t connect_timeout;
@@ -21,6 +22,9 @@ struct pool {
     int64_t max_queue;
     int64_t eject_after; /* failed connects in a row, or NEVER */
     enum send_proxy send_proxy;
+    struct tls_context *tls; /* held; or NULL */
+    enum starttls starttls;
+    int64_t opening; /* equal for pools whose connections begin alike */
     bool sends_tlvs;
     bool forwards_tlv[UINT8_MAX + 1]; /* by the type of a PROXY v2 TLV */
     bool from_client;                 /* connections come from the client's own address */
@@ -63,7 +67,7 @@ void upstream_set_backend_set(struct upstream *upstream, struct backend_set *bac
 struct pick_rules {
     bool last_resort;   /* use the backend set only if its `is_last_resort` equals this */
     bool first_in_line; /* the request is at the head of the queue, so it need not wait */
-    int64_t send_proxy; /* what the caller will send; it waits if the set expects otherwise */
+    int64_t opening;    /* that of the caller's pool; it waits if the set expects another */
 };
 
 /* Picks among the upstream's own backends. With PICK_DONE it has taken a slot, and set `slot`. */

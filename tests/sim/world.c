@@ -82,7 +82,7 @@ static void select_backends(void)
 {
     struct backend_set *backend_set = backend_set_create(balancer_at(0), BACKENDS, 1);
 
-    backend_set->send_proxy = world.passes_header ? SEND_PROXY_V1 : SEND_PROXY_OFF;
+    backend_set->opening = world.passes_header ? SEND_PROXY_V1 : SEND_PROXY_OFF;
     for (int index = 0; index < BACKENDS; index++) {
         union address address = {.v4 = {.sin_family = AF_INET}};
 

@@ -109,7 +109,7 @@ static void load(const char *letters, const char *settings)
     assert_non_null(config);
     struct snapshot *snapshot = snapshot_build(config, rig.snapshot, &rig.memberships);
     assert_true(snapshot && memberships_prepare(&rig.memberships, config));
-    memberships_configure(&rig.memberships, config, snapshot->pools, NULL);
+    memberships_configure(&rig.memberships, config, snapshot->pools);
     memberships_refresh(&rig.memberships);
     snapshot_release(rig.snapshot);
     config_free(rig.config);
