@@ -46,6 +46,8 @@ test  mariadb-client-core  program mariadb
 test  galera-4             file    /usr/lib/galera/libgalera_smm.so
 test  libclang-rt-dev      file    /usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*.a
 test  openssl              program openssl
+test  gnutls-bin           program gnutls-cli
+test  python3-cryptography module  cryptography
 test  git                  program git
 test  chromium             program chromium
 lint  clang-format         program clang-format

@@ -167,6 +167,9 @@ static json_t *report_session(const struct session_record *record)
     set_text(report, "listener", record_name(record, RECORD_LISTENER));
     set_text(report, "client", peer_format(&record->client, client));
     set_text(report, "sni", record_name(record, RECORD_SNI));
+    set_text(report, "tls_version", record_name(record, RECORD_TLS_VERSION));
+    set_text(report, "tls_cipher", record_name(record, RECORD_TLS_CIPHER));
+    set_text(report, "tls_client", record_name(record, RECORD_TLS_CLIENT));
     set_text(report, "pool", record_name(record, RECORD_POOL));
     set_text(report, "backend", record_name(record, RECORD_BACKEND));
     set_text(report, "state", record->state);

@@ -53,6 +53,7 @@ int command_run(const struct options *options)
         daemon_run(&program.instance);
     status_port_close(&program.status_port);
     admin_server_close(&program.admin);
+    daemon_linger(&program.instance);
     daemon_close(&program.instance);
     return is_open ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -82,6 +82,7 @@ struct instance {
     struct takeover_sender *sender; /* while the workers are quiesced for a takeover; or NULL */
 
     enum instance_state state;
+    bool is_lingering;      /* it has been taken over, and stays for its TLS connections */
     bool has_been_ready;    /* systemd has been told READY=1 */
     int64_t started_at;     /* by clock_now() */
     int64_t drain_deadline; /* when the drain ends; while delaying, when the delay does */

@@ -207,6 +207,23 @@ void daemon_run(struct instance *instance)
     event_base_dispatch(instance->base);
 }
 
+void daemon_linger(struct instance *instance)
+{
+    if (instance->state != INSTANCE_TAKEN_OVER || instance->shared.sessions == 0)
+        return;
+    for (size_t index = 0; index < TIMER_COUNT; index++)
+        if (index != TIMER_MEMORY)
+            event_del(instance->timers[index]);
+    stealing_stop(instance->stealing);
+    instance->stealing = NULL;
+    memberships_close(&instance->memberships);
+    instance->memberships = (struct memberships){0};
+    bindings_close(&instance->bindings);
+    fast_path_let_go(instance);
+    shutdown_linger(instance);
+    event_base_dispatch(instance->base);
+}
+
 void daemon_close(struct instance *instance)
 {
     stealing_stop(instance->stealing);

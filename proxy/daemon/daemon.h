@@ -13,5 +13,8 @@ bool daemon_open(struct instance *instance, struct config *config, const char *t
 bool daemon_dry_run(struct instance *instance, struct config *config);
 /* Runs the control loop until the instance has drained, or has been taken over. */
 void daemon_run(struct instance *instance);
+/* After a takeover, runs until the last TLS connection has ended. The admin socket and the status
+ * port must be closed by then. */
+void daemon_linger(struct instance *instance);
 /* Stops the threads, and frees all that the instance holds, also after a failed start. */
 void daemon_close(struct instance *instance);

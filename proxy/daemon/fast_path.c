@@ -143,6 +143,14 @@ void fast_path_tick(int fd, short events, void *argument)
     fast_path_reap(((struct instance *)argument)->shared.fast_path);
 }
 
+void fast_path_let_go(struct instance *instance)
+{
+    if (!instance->shared.fast_path)
+        return;
+    event_del(instance->network_changes);
+    fast_path_close_holdings(instance->shared.fast_path);
+}
+
 void fast_path_end(struct instance *instance)
 {
     struct session_shared *shared = &instance->shared;

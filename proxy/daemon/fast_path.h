@@ -15,3 +15,5 @@ void fast_path_begin(struct instance *instance);
 void fast_path_end(struct instance *instance);
 /* The callback of TIMER_FAST_PATH, whose argument is the instance. */
 void fast_path_tick(int fd, short events, void *argument);
+/* In a process that was taken over and stays: leaves the devices and the maps to the new one. */
+void fast_path_let_go(struct instance *instance);

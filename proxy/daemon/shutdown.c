@@ -11,6 +11,7 @@
 #include "worker/orders.h"
 
 #define POLL_MS 10
+#define LINGERING_POLL_MS 100
 #define STUCK_WORKER_MS 2000
 
 /* Sockets first: while a worker has one, the count of sessions can still rise. */
@@ -66,12 +67,21 @@ void shutdown_poll(int fd, short events, void *argument)
     }
 }
 
+void shutdown_linger(struct instance *instance)
+{
+    instance->is_lingering = true;
+    instance->drain_deadline = NEVER;
+    clock_arm(instance->timers[TIMER_DRAIN], LINGERING_POLL_MS);
+    log_milestone("staying to cipher TLS connections: %" PRId64, instance->shared.sessions);
+}
+
 void shutdown_advance(struct instance *instance)
 {
     int64_t delay = instance->config->shutdown_delay;
     enum instance_state state = instance->state;
 
-    systemd_notify("STOPPING=1");
+    if (!instance->is_lingering) /* the service is the new process's */
+        systemd_notify("STOPPING=1");
     clock_arm(instance->timers[TIMER_DRAIN], POLL_MS);
     if (state == INSTANCE_SERVING && delay > 0) {
         log_info("no longer ready; accepting for %.1f s more", (double)delay / 1000);
@@ -79,6 +89,8 @@ void shutdown_advance(struct instance *instance)
         instance->drain_deadline = clock_now() + delay;
     } else if (state <= INSTANCE_DELAYING) {
         begin_drain(instance, state == INSTANCE_SERVING ? instance->config->drain_timeout : 0);
+    } else if (state == INSTANCE_TAKEN_OVER) { /* it must outlast the new process's own drain */
+        begin_drain(instance, delay + instance->config->drain_timeout);
     } else if (state == INSTANCE_DRAINING) {
         instance->state = INSTANCE_ABORTING;
         instance->drain_deadline = clock_now();

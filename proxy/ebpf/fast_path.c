@@ -372,6 +372,14 @@ void fast_path_close(struct fast_path *path)
     free(path);
 }
 
+void fast_path_close_holdings(struct fast_path *path)
+{
+    uint32_t capacity = path->holdings.capacity; /* of what stays mapped */
+
+    fast_holdings_close(&path->holdings);
+    path->holdings = (struct fast_holdings){{-1, -1, -1, -1}, .capacity = capacity};
+}
+
 /* Pairs. */
 
 struct fast_pair *fast_path_pair(const struct fast_path *path, uint32_t number)

@@ -60,6 +60,8 @@ void fast_path_reap(struct fast_path *path);
 const struct fast_holdings *fast_path_holdings(const struct fast_path *path);
 /* NULL is allowed. */
 void fast_path_close(struct fast_path *path);
+/* Closes the links and the maps' descriptors, so that this process keeps no program attached. */
+void fast_path_close_holdings(struct fast_path *path);
 
 /* For any thread. */
 

@@ -14,6 +14,9 @@
 #define LARGEST_BUFFER (64 * MIB)
 /* A session's two sockets, with the smallest receive buffer and send queue in each direction. */
 #define SMALLEST_SHARE (8 * KIB + 4 * SMALLEST_BUFFER)
+/* For a TLS leg: OpenSSL's state and a record that has partly come; and for its handshake. */
+#define TLS_LEG_MEMORY (32 * KIB)
+#define TLS_HANDSHAKE_MEMORY (64 * KIB)
 #define USUAL_FIRST_WINDOW (128 * KIB) /* the kernel's default receive buffer */
 #define FAIR_FIRST_WINDOW (32 * KIB)   /* takes the ten segments that a sender starts with */
 

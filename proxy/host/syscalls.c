@@ -10,7 +10,8 @@ static const char *const always[] = {
     "accept4", "bind", "close", "connect", "epoll_ctl", "epoll_pwait", "epoll_pwait2", "epoll_wait",
     "fcntl", "getpeername", "getsockname", "getsockopt", "io_uring_enter", "io_uring_register",
     "ioctl", "listen", "pipe2", "poll", "ppoll", "read", "readv", "recvfrom", "recvmsg", "sendmmsg",
-    "sendmsg", "sendto", "setsockopt", "shutdown", "socket", "splice", "write", "writev",
+    "sendmsg", "sendto", "setsockopt", "shutdown", "socket", "socketpair", "splice", "write",
+    "writev",
     /* Reloads: the config, logs, socket files, and steering for a new address */
     "access", "bpf", "chmod", "faccessat", "faccessat2", "fchmodat", "fchownat", "fstat", "getcwd",
     "getdents64", "lchown", "lseek", "lstat", "newfstatat", "openat", "pread64", "readlink",

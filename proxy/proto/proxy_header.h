@@ -6,7 +6,11 @@
 
 #define PROXY_HEADER_MAX_SIZE (16 + UINT16_MAX)
 
-enum { TLV_AUTHORITY = 2, TLV_CRC32C = 3, TLV_UNIQUE_ID = 5 };
+enum { TLV_ALPN = 1, TLV_AUTHORITY = 2, TLV_CRC32C = 3, TLV_UNIQUE_ID = 5, TLV_SSL = 0x20 };
+/* The value of TLV_SSL: a byte of these flags, 4 bytes that are 0 if the client is verified, and
+ * TLVs of these types. */
+enum { SSL_FLAG_TLS = 1, SSL_FLAG_CERTIFICATE_NOW = 2, SSL_FLAG_CERTIFICATE_EVER = 4 };
+enum { TLV_SSL_VERSION = 0x21, TLV_SSL_NAME = 0x22, TLV_SSL_CIPHER = 0x23 };
 
 /* One type-length-value extension of a version 2 header. */
 struct tlv {

@@ -13,6 +13,11 @@ bool allowance_is_ample(const struct session_shared *shared);
 bool allowance_is_short(const struct session_shared *shared);
 /* Whether that many new sessions fit, if their clients come with a buffer of that size. */
 bool allowance_admits(int64_t sessions, int receive_buffer);
+/* What a new session of that listener needs beyond that, until it relays. */
+static inline int allowance_for_handshakes(const struct policy *policy)
+{
+    return policy->tls_legs * TLS_HANDSHAKE_MEMORY;
+}
 /* Whether a session may take that much more, and still leave some room for new ones. */
 bool allowance_fits(int64_t bytes);
 

@@ -63,10 +63,12 @@ void arming_prepare_dial(struct session *session)
         fast_path_strip_options(session->loop->shared->fast_path, fd, strip);
 }
 
-void arming_start(struct session *session)
+void arming_start(struct session *session, bool has_tls)
 {
     if (is_wanted(session))
-        arming_set_status(session, has_unix_leg(session) ? FAST_STATUS_UNIX : FAST_STATUS_NEW);
+        arming_set_status(session, has_tls                 ? FAST_STATUS_TLS
+                                   : has_unix_leg(session) ? FAST_STATUS_UNIX
+                                                           : FAST_STATUS_NEW);
 }
 
 /* Segments to peers. */

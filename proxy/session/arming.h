@@ -29,7 +29,7 @@ struct fast_owner {
  */
 void arming_prepare_dial(struct session *session);
 /* When it has connected: the session is armed once it has carried enough. */
-void arming_start(struct session *session);
+void arming_start(struct session *session, bool has_tls);
 /* Takes the next step, after arming_note_read() has counted down. */
 void arming_advance(struct leg *source);
 

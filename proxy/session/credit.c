@@ -16,7 +16,7 @@
 
 #include "base/memory_budget.h"
 #include "session/allowance.h"
-#include "session/session.h"
+#include "session/transport.h"
 
 #define LARGEST_PACKET (64 * KIB) /* that a full receive buffer still takes */
 #define PACKET_OVERHEAD KIB
@@ -143,16 +143,20 @@ static int distance_ms(const struct leg *leg)
 }
 
 /* The bytes of the flow that are in this process or in its pipe. */
-static int held_by(const struct flow *flow)
+static int held_by(const struct leg *source)
 {
-    return (int)(flow->held.start + flow->held.length + (flow->pipe ? flow->pipe->length : 0));
+    const struct flow *flow = &source->flow;
+    const struct bytes *undecoded = source->codec ? &source->codec->undecoded : &(struct bytes){0};
+
+    return (int)(flow->held.start + flow->held.length + undecoded->start + undecoded->length +
+                 (flow->pipe ? flow->pipe->length : 0));
 }
 
 static void measure_send_queue(struct leg *source)
 {
     const struct io_socket *sink = &leg_other(source)->socket;
 
-    credit_of(source)->queued = socket_memory(sink->fd).to_send + held_by(&source->flow) +
+    credit_of(source)->queued = socket_memory(sink->fd).to_send + held_by(source) +
                                 (sink->output == IO_SEND ? (int)sink->sending->length : 0);
 }
 
@@ -205,7 +209,7 @@ static void open_with(struct session *session, const struct buffer_history histo
         *credit_of(leg) = (struct flow_credit){
             .charged = 2 * SMALLEST_BUFFER,
             .history = histories[leg_side(leg)],
-            .queued = held_by(&leg->flow),
+            .queued = held_by(leg),
             .prepaid = SMALLEST_BUFFER,
             .send_buffer = histories[!leg_side(leg)].is_sized ? SMALLEST_BUFFER : 0,
             .has_withdrawn = true, /* for all we know */
@@ -274,7 +278,7 @@ void credit_count_first_bytes(struct session *session)
 
     if (!session->credit)
         return;
-    credit_of(client)->queued = held_by(&client->flow);
+    credit_of(client)->queued = held_by(client);
     charge(client);
 }
 

@@ -1,5 +1,6 @@
 /* PHASE_DIALLING: takes a slot on a backend of the session's pool and connects to it, with retries
- * on others. Nothing is sent before a connect has succeeded, so a retry repeats no byte. */
+ * on others. None of the client's bytes is sent before a connect and its TLS handshake
+ * have succeeded, so a retry repeats none. */
 #include "session/dial.h"
 
 #include <errno.h>
@@ -14,6 +15,7 @@
 #include "session/relay.h"
 #include "session/send_proxy.h"
 #include "session/stats.h"
+#include "session/transport.h"
 #include "upstream/queue.h"
 
 #define WAIT_STEP_MS 25
@@ -121,7 +123,9 @@ static void handle_failure(struct session *session, int error)
 
     report_failure(session, error);
     if (dial->retries_left == 0 && !awaits_failover(session)) {
-        session_end(session, error == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT : CLOSE_CONNECT_FAILED);
+        session_end(session, error == -ETIMEDOUT ? CLOSE_CONNECT_TIMEOUT
+                             : error == -EPROTO  ? CLOSE_BACKEND_TLS_FAILED
+                                                 : CLOSE_CONNECT_FAILED);
         return;
     }
     dial->retries_left -= dial->retries_left > 0;
@@ -157,11 +161,26 @@ static void handle_all_tried(struct session *session)
     dial->pauses = MIN(dial->pauses + 1, (int)ARRAY_SIZE(pauses) - 1);
 }
 
+/* A client that we have answered in the backend's place has already begun its handshake. */
+bool dial_asks_for_tls(const struct session *session)
+{
+    const struct setup *setup = session->setup;
+    const struct pool *pool = setup->dial.pool;
+
+    return setup->passes_tls && !pool->tls ? pool->starttls || setup->postgres == POSTGRES_AGREED
+                                           : pool->starttls && pool->tls;
+}
+
+static bool must_secure(const struct session *session)
+{
+    return session->setup->dial.pool->tls || dial_asks_for_tls(session);
+}
+
 static bool has_first_bytes(const struct session *session)
 {
     const struct leg *client = &session->legs[CLIENT];
 
-    return client->flow.held.length > 0 ||
+    return client->flow.held.length > 0 || transport_has_input(client) ||
            session->setup->dial.pool->send_proxy != SEND_PROXY_OFF ||
            socket_input_length(client->socket.fd) > 0;
 }
@@ -181,7 +200,7 @@ static int start_connect(struct session *session, const struct peer *source)
     if (!error && source)
         error = socket_bind_source(fd, source, session->setup->dial.pool->from_client);
     session->setup->dial.holds_ack =
-        !session->legs[BACKEND].state.is_unix && has_first_bytes(session);
+        !session->legs[BACKEND].state.is_unix && !must_secure(session) && has_first_bytes(session);
     if (session->setup->dial.holds_ack)
         socket_hold_ack(fd, true);
     return error ? error : socket_connect(fd, address);
@@ -343,10 +362,54 @@ static void on_timer(struct timer *timer)
         attempt(session);
 }
 
+/* What preread has read is still as the client sent it. */
+static bool encode_first_bytes(struct session *session)
+{
+    struct bytes *held = &session->legs[CLIENT].flow.held;
+
+    if (!session->legs[BACKEND].codec || held->length == 0)
+        return true;
+    struct tls_input wire =
+        transport_encode(&session->legs[BACKEND], bytes_front(held), held->length);
+    bytes_clear(held);
+    if (wire.length > 0 && bytes_append(held, wire.data, wire.length) == 0)
+        return true;
+    session_end(session, CLOSE_OUT_OF_RESOURCES);
+    return false;
+}
+
+void dial_finish(struct session *session, int error)
+{
+    struct leg *leg = &session->legs[BACKEND];
+    bool is_secured = session->phase == PHASE_SECURING;
+    bool holds_ack = session->setup->dial.holds_ack;
+
+    if (session_is_cut(session)) {
+        dial_again(session);
+        return;
+    }
+    stats_add_connect(session, (clock_nanoseconds() - session->setup->dial.began_ns) / 1000);
+    if (session->slots.backend->failures_in_a_row > 0)
+        session->slots.backend->failures_in_a_row = 0;
+    if (is_secured ? !encode_first_bytes(session)
+                   : !send_proxy_header(session, &session->legs[CLIENT].flow.held))
+        return;
+    credit_finish_dial(session);
+    arming_start(session, is_secured || session->legs[CLIENT].codec || session->setup->postgres);
+    session_leave_setup(session);
+    session->state.last_progress = session->loop->now;
+    session->legs[CLIENT].has_early_input = holds_ack || is_secured;
+    if (error)
+        relay_break(leg, error);
+    if (session->phase != PHASE_CLOSING)
+        session_enter(session, PHASE_RELAYING);
+    if (holds_ack)
+        socket_hold_ack(leg->socket.fd, false);
+}
+
 static void on_connect_done(struct io_socket *socket, bool may_have_failed)
 {
-    struct leg *leg = CONTAINER_OF(socket, struct leg, socket);
-    struct session *session = leg->session;
+    struct session *session = session_of(socket);
     int error =
         socket_finish_connect(socket->fd, &session->slots.backend->address, may_have_failed);
 
@@ -355,31 +418,12 @@ static void on_connect_done(struct io_socket *socket, bool may_have_failed)
         return;
     }
     /* A backend that reset before we looked was reached all the same, and may have spoken. */
-    if (error && !socket_error_is_reset(error)) {
+    if (error && !socket_error_is_reset(error))
         abandon_attempt(session, error);
-        return;
-    }
-    if (session_is_cut(session)) {
-        dial_again(session);
-        return;
-    }
-    stats_add_connect(session, (clock_nanoseconds() - session->setup->dial.began_ns) / 1000);
-    if (session->slots.backend->failures_in_a_row > 0)
-        session->slots.backend->failures_in_a_row = 0;
-    if (!send_proxy_header(session))
-        return;
-    credit_finish_dial(session);
-    arming_start(session);
-    bool holds_ack = session->setup->dial.holds_ack;
-    session_free_setup(session);
-    session->state.last_progress = session->loop->now;
-    session->legs[CLIENT].has_early_input = holds_ack;
-    if (error)
-        relay_break(leg, error);
-    if (session->phase != PHASE_CLOSING)
-        session_enter(session, PHASE_RELAYING);
-    if (holds_ack)
-        socket_hold_ack(socket->fd, false);
+    else if (must_secure(session))
+        session_enter(session, PHASE_SECURING);
+    else
+        dial_finish(session, error);
 }
 
 /* Computes the keys that hashing balancers use. A Unix client has no address to keep it on one
@@ -400,12 +444,17 @@ static void make_keys(struct session *session, struct request *request)
     request->name_key = XXH3_64bits(name, strlen(name));
 }
 
-/* From the queue, a session comes with a slot, unless its backend was cut on the way. */
+/* From the queue, a session comes with a slot, unless its backend was cut on the way. From
+ * PHASE_SECURING, it comes with a connection to give up. */
 static void enter(struct session *session)
 {
     struct dial *dial = &session->setup->dial;
     struct pick pick = dial->pick;
 
+    if (session->legs[BACKEND].socket.fd >= 0) {
+        abandon_attempt(session, dial->error);
+        return;
+    }
     if (!dial->has_begun) {
         if (dial->routed->needs_client)
             make_keys(session, &dial->request);
@@ -423,8 +472,10 @@ static void enter(struct session *session)
 
 void dial_again(struct session *session)
 {
-    if (!session->legs[BACKEND].socket.stopping)
-        abandon_attempt(session, 0);
+    if (session->legs[BACKEND].socket.stopping)
+        return;
+    session->setup->dial.error = 0;
+    session_enter(session, PHASE_DIALLING);
 }
 
 /* Preread's wait for more bytes may still be pending. The relay will ask again. */
@@ -436,8 +487,5 @@ static void ignore_input(struct io_socket *socket)
 static const struct io_handlers handlers = {
     .readable = ignore_input, .writable = on_connect_done, .stopped = session_on_stopped};
 
-const struct phase dialling_phase = {.enter = enter,
-                                     .on_io = &handlers,
-                                     .on_deadline = on_timer,
-                                     .on_stop = on_stopped,
-                                     .can_pack = true};
+const struct phase dialling_phase = {
+    .enter = enter, .on_io = &handlers, .on_deadline = on_timer, .on_stop = on_stopped};

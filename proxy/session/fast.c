@@ -231,7 +231,7 @@ static const struct io_handlers handlers = {
     .received = drop_buffer, .readable = ignore, .sent = drop_buffer, .stopped = ignore};
 
 const struct phase fast_phase = {
-    .enter = enter, .on_io = &handlers, .on_deadline = on_timer, .leave = leave, .can_pack = true};
+    .enter = enter, .on_io = &handlers, .on_deadline = on_timer, .leave = leave};
 
 static void on_event(void *context, uint32_t number)
 {

@@ -50,12 +50,14 @@ struct session_cursor {
     LIST_ENTRY(session_cursor) link;
 };
 
+TAILQ_HEAD(setup_queue, setup);
+
 /* One thread's sessions, and all that they use. Times are from clock_now(). */
 struct session_loop {
     struct session_shared *shared;
     struct io *io;
     int64_t now;   /* clock_now() at the start of this turn */
-    char *scratch; /* SCRATCH_SIZE bytes, for use within one call */
+    char *scratch; /* two halves of SCRATCH_SIZE bytes or more, for use within one call */
     struct pipe_pool pipes;
     struct scheduler scheduler;
     struct timers timers;
@@ -73,7 +75,8 @@ struct session_loop {
     int64_t next_port_search;      /* until then, no connect to where local ports ran out */
     union address without_ports;   /* the last destination for which they ran out */
 
-    TAILQ_HEAD(, setup) prereading; /* oldest first */
+    struct setup_queue handshakes[2]; /* that wait for a step; see handshake.c */
+    struct setup_queue prereading;    /* longest silent first; also those in PHASE_HANDSHAKE */
     size_t preread_count;
     size_t preread_bytes;   /* held by the sessions in `prereading` */
     struct timer make_room; /* evicts stalled sessions from preread */

@@ -5,8 +5,10 @@
 const struct phase *const phases[PHASE_COUNT] = {
     [PHASE_NEW] = &new_phase,
     [PHASE_PREREAD] = &preread_phase,
+    [PHASE_HANDSHAKE] = &handshake_phase,
     [PHASE_DIALLING] = &dialling_phase,
     [PHASE_QUEUED] = &queued_phase,
+    [PHASE_SECURING] = &securing_phase,
     [PHASE_RELAYING] = &relaying_phase,
     [PHASE_FAST] = &fast_phase,
     [PHASE_QUIESCING] = &quiescing_phase,

@@ -139,5 +139,4 @@ const struct phase queued_phase = {.enter = enter,
                                    .on_io = &handlers,
                                    .on_deadline = on_timer,
                                    .on_stop = on_stopped,
-                                   .leave = leave,
-                                   .can_pack = true};
+                                   .leave = leave};

@@ -10,6 +10,7 @@
 #include "session/relay.h"
 #include "session/setup.h"
 #include "session/stats.h"
+#include "session/transport.h"
 
 bool session_quiesce(struct session *session, struct mailbox *destination,
                      void (*deliver)(struct message *message, void *receiver))
@@ -18,8 +19,7 @@ bool session_quiesce(struct session *session, struct mailbox *destination,
 
     if (!transfer)
         return false;
-    *transfer = (struct transfer){
-        {.deliver = deliver}, destination, .origin = session->loop, .phase = session->phase};
+    *transfer = (struct transfer){{.deliver = deliver}, destination, .origin = session->loop};
     session->transfer = transfer;
     session_enter(session, PHASE_QUIESCING);
     return true;
@@ -34,8 +34,8 @@ bool session_restart_if_stale(struct session *session)
            session_quiesce(session, &loop->mailbox, session_resume);
 }
 
-/* Nothing has been sent on a connect in progress, so it can be dropped. Only the session's place in
- * a queue is kept. */
+/* None of the client's bytes has been sent on a connect in progress, so it can be dropped. Only the
+ * session's place in a queue is kept. */
 static void forget_dial(struct session *session)
 {
     struct dial *dial = &session->setup->dial;
@@ -81,6 +81,7 @@ void transfer_discard(struct transfer *transfer, struct session_shared *shared)
         if (leg->socket.fd >= 0)
             close(leg->socket.fd);
         bytes_clear(&leg->flow.held);
+        transport_free(leg);
     }
     session_free_setup(session);
     free(session->server_name);

@@ -10,11 +10,11 @@ struct transfer {
     struct message message;
     struct mailbox *destination;
     struct session_loop *origin; /* NULL if it came from another process */
-    enum phase_id phase;         /* the phase in which the session was quiesced */
-    /* This copy belongs to no loop. It owns its sockets, unsent bytes, slots and `setup`, but has
-     * no request, pipe, timer or credit. Its backend socket is -1 unless it relays. */
+    /* This copy belongs to no loop. It owns its sockets, codecs, unsent bytes, slots and `setup`,
+     * but has no request, pipe, timer or credit. Its backend socket is -1 unless it relays. */
     struct session session;
     struct buffer_history buffers[2]; /* by side */
+    struct transfer *bridges[2];      /* by side: prepared for its TLS legs; or NULL */
     STAILQ_ENTRY(transfer) link;
 };
 

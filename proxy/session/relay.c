@@ -7,6 +7,9 @@
  * flow's own `held`, so a slow reader delays nobody else. The one exception is a repeating receive,
  * which may deliver a little more while the flow is backed up. That goes to `held` too.
  *
+ * Where a leg has a codec, convert() stands between each read and its write. A flow holds only
+ * bytes that are ready for the other socket, so nothing after that step knows of TLS.
+ *
  * Each peer sees the ending that a direct connection would show it:
  *
  * - A half-close follows the bytes before it, and leaves the other direction open. end_stream()
@@ -18,10 +21,12 @@
 #include "session/relay.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "net/socket.h"
 #include "session/allowance.h"
 #include "session/arming.h"
+#include "session/bridge.h"
 #include "session/credit.h"
 #include "session/stats.h"
 #include "session/timeouts.h"
@@ -100,7 +105,7 @@ static bool is_broken(const struct session *session)
 static void watch_for_reset(struct leg *leg)
 {
     if (leg->session->phase == PHASE_RELAYING && leg->state.stream != STREAM_OPEN &&
-        !leg->state.broken)
+        !leg->state.broken && leg->socket.input == IO_IDLE)
         io_request(leg->session->loop->io, &leg->socket, IO_FAILURE);
 }
 
@@ -114,13 +119,16 @@ static bool is_done(const struct leg *source)
 /* Whether the close must wait for the sink's send queue. Even a clean close waits for bytes that
  * have not left yet: the kernel gives up on an orphaned socket whose reader pauses, and a container
  * takes its sockets with it when the process exits. What a Unix peer has not read is charged to our
- * cgroup, so under a limit the session must keep its credit. */
+ * cgroup, so under a limit the session must keep its credit. Behind a bridge, the old process does
+ * the waiting, and then closes. */
 static bool awaits_delivery(const struct leg *sink)
 {
     bool resetting = is_broken(sink->session);
 
     if (sink->state.broken || (!resetting && leg_other(sink)->state.bytes_read <= SHORT_STREAM))
         return false;
+    if (sink->transport == TRANSPORT_BRIDGE)
+        return !resetting && !session_is_bridge(sink->session) && !bridge_is_closed(sink);
     if (sink->state.is_unix)
         return sink->session->loop->shared->has_memory_limit && socket_unread(sink->socket.fd) > 0;
     struct socket_condition condition = socket_inspect(sink->socket.fd);
@@ -169,6 +177,10 @@ static void advance_endings(struct session *session)
 
 static enum close_reason reason_for_error(enum side side, int error)
 {
+    if (error == -EPROTO)
+        return side == CLIENT ? CLOSE_TLS_FAILED : CLOSE_BACKEND_TLS_FAILED;
+    if (error == -ENODATA)
+        return side == CLIENT ? CLOSE_CLIENT_TRUNCATED : CLOSE_BACKEND_TRUNCATED;
     if (socket_error_is_reset(error) || error == -ENOTCONN)
         return side == CLIENT ? CLOSE_CLIENT_RESET : CLOSE_BACKEND_RESET;
     return side == CLIENT ? CLOSE_CLIENT_VANISHED : CLOSE_BACKEND_VANISHED;
@@ -195,34 +207,64 @@ void relay_break(struct leg *leg, int error)
     advance_endings(session);
 }
 
-/* Breaks the leg if its socket has an error pending. */
+/* Breaks the leg if its socket has an error pending, or if it is a bridge that was closed before
+ * the stream to it had ended. */
 static void check_error(struct leg *leg)
 {
     int error = socket_take_error(leg->socket.fd);
 
+    if (!error && leg->transport == TRANSPORT_BRIDGE && !is_done(leg_other(leg)) &&
+        bridge_is_closed(leg))
+        error = -EPIPE;
     if (error)
         relay_break(leg, error);
 }
 
-/* Notes the end of the stream from `source`: a half-close if its peer sent a FIN, or else a break.
- * `result` is that of the read that gave no bytes: 0 or an error. */
+/* Adds bytes to those that the flow holds. Their data is NULL if they could not be encoded. */
+static void hold(struct leg *source, struct tls_input wire)
+{
+    if (!wire.data)
+        end_on_failure(source, -ENOMEM);
+    else if (wire.length > 0)
+        end_on_failure(source, bytes_append(&source->flow.held, wire.data, wire.length));
+}
+
+static void note_half_close(struct leg *source)
+{
+    struct session *session = source->session;
+    struct leg *sink = leg_other(source);
+
+    if (!is_broken(session) && sink->state.stream == STREAM_OPEN)
+        session->state.reason =
+            leg_side(source) == CLIENT ? CLOSE_CLIENT_CLOSED : CLOSE_BACKEND_CLOSED;
+    source->state.stream = STREAM_FIN_READ;
+    if (sink->codec && !sink->state.broken)
+        hold(source, transport_encode(sink, NULL, 0));
+}
+
+/* Notes the end of the stream from `source`: a half-close if its peer ended it, or else a break.
+ * `result` is that of the read that gave no bytes: 0 or an error. With a codec the stream does not
+ * end where the socket does, so a receive can bring that result before the end, or after it. */
 static void end_stream(struct leg *source, int result)
 {
     struct session *session = source->session;
+    int error = result;
 
     if (session->phase == PHASE_CLOSING)
         return;
-    /* splice(2) may even swallow an error, so an unfinished write counts as one that failed. */
-    bool write_may_have_failed = source->state.broken || !flow_is_empty(leg_other(source));
-    if (result == 0 && transport_of(source)->has_ended_whole(source, write_may_have_failed)) {
-        if (!is_broken(session) && leg_other(source)->state.stream == STREAM_OPEN)
-            session->state.reason =
-                leg_side(source) == CLIENT ? CLOSE_CLIENT_CLOSED : CLOSE_BACKEND_CLOSED;
-        source->state.stream = STREAM_FIN_READ;
-    } else {
-        source->state.stream = STREAM_CUT;
-        relay_break(source, result ? result : -ECONNRESET);
+    if (source->state.stream == STREAM_OPEN && !transport_has_input(source)) {
+        /* splice(2) may even swallow an error, so an unfinished write counts as one that failed. */
+        bool write_may_have_failed = source->state.broken || !flow_is_empty(leg_other(source));
+        int cut = transport_of(source)->judge_end(source, result, write_may_have_failed);
+
+        if (cut)
+            source->state.stream = STREAM_CUT;
+        else
+            note_half_close(source);
+        error = cut ?: result;
     }
+    if (error)
+        relay_break(source, error);
     timeouts_note_ending(session);
     advance_endings(session);
     watch_for_reset(source);
@@ -256,9 +298,10 @@ static void lengthen_queue_if_due(const struct leg *source, size_t length)
         socket_queue_up_to(leg_other(source)->socket.fd, LONG_STREAM_QUEUE);
 }
 
-/* Counts a read. False if the bytes have nowhere to go. They are still read, so that the sender,
- * who may be blocked on them, gets round to reading what is left for it. */
-static bool note_read(struct leg *source, size_t length, enum relay_path path)
+/* Counts a read of `length` bytes, which has brought `decoded` of the stream. False if they have
+ * nowhere to go. They are still read, so that the sender, who may be blocked on them, gets round to
+ * reading what is left for it. */
+static bool note_read(struct leg *source, size_t length, size_t decoded, enum relay_path path)
 {
     struct session *session = source->session;
     struct flow *flow = &source->flow;
@@ -277,10 +320,26 @@ static bool note_read(struct leg *source, size_t length, enum relay_path path)
     session->state.last_progress = session->loop->now;
     if (session->credit)
         credit_note_read(source, length);
-    lengthen_queue_if_due(source, length);
-    stats_add_bytes(source, length, path);
+    lengthen_queue_if_due(source, decoded);
+    stats_add_bytes(source, decoded, path);
     arming_note_read(source, length);
     return true;
+}
+
+/* Counts bytes that were just read, or with none takes those that wait in the codec. Returns what
+ * the other leg must be sent for them: the same bytes, or some in the loop's scratch, or none. */
+static struct tls_input convert(struct leg *source, const char *data, size_t length,
+                                enum relay_path path)
+{
+    struct leg *sink = leg_other(source);
+    struct tls_input bytes = {data, length};
+
+    if (source->codec)
+        bytes = transport_decode(source, data, length, quota(source));
+    if (!note_read(source, MAX(length, bytes.length), bytes.length, path))
+        bytes.length = 0;
+    return sink->codec && bytes.length > 0 ? transport_encode(sink, bytes.data, bytes.length)
+                                           : bytes;
 }
 
 /* Counts a write. Returns how many of the offered bytes are still to be sent. */
@@ -309,7 +368,7 @@ static size_t write_now(struct leg *source, const char *data, size_t length)
 {
     struct leg *sink = leg_other(source);
     bool is_last = source->state.stream == STREAM_FIN_READ;
-    ssize_t result = transport_of(sink)->write(sink, data, length, is_last);
+    ssize_t result = (is_last ? socket_write_last : socket_write)(sink->socket.fd, data, length);
 
     if (is_last && result == (ssize_t)length)
         pass_on_half_close(source);
@@ -362,8 +421,27 @@ static void await_bytes(struct leg *source)
         await_room(source);
         return;
     }
-    bool engine_receives = !is_bulk(source) && transports_are_raw(session);
-    io_request(session->loop->io, &source->socket, engine_receives ? IO_RECEIVE : IO_READABLE);
+    if (!transport_has_input(source))
+        io_request(session->loop->io, &source->socket, is_bulk(source) ? IO_READABLE : IO_RECEIVE);
+    else if (!scheduler_add(&session->loop->scheduler, &source->flow.schedule, 0))
+        end_on_failure(source, -ENOMEM);
+}
+
+static void flow_advance(struct leg *source);
+
+/* Acts on what decoding has found, now that the bytes before it are in the flow. */
+static void follow_codec(struct leg *source)
+{
+    struct codec *codec = source->codec;
+
+    if (codec->has_replied) {
+        codec->has_replied = false;
+        flow_advance(leg_other(source));
+    }
+    if (codec->ending && source->state.stream == STREAM_OPEN)
+        end_stream(source, 0);
+    else
+        watch_for_reset(source);
 }
 
 /* Starts whatever the flow should do next. It is safe to call at any time. */
@@ -372,6 +450,8 @@ static void flow_advance(struct leg *source)
     struct session *session = source->session;
     const struct io_socket *sink = &leg_other(source)->socket;
 
+    if (source->codec && session->phase == PHASE_RELAYING)
+        follow_codec(source);
     if (session->phase != PHASE_RELAYING || sink->output != IO_IDLE)
         return;
     if (has_unsent(&source->flow) && !source->flow.backed_up)
@@ -382,7 +462,8 @@ static void flow_advance(struct leg *source)
         await_room(source);
     else if (source->state.stream != STREAM_OPEN)
         advance_endings(session);
-    else if (source->socket.input == IO_IDLE && !source->flow.schedule.ready)
+    else if ((source->socket.input == IO_IDLE || transport_has_input(source)) &&
+             !source->flow.schedule.ready)
         await_bytes(source);
 }
 
@@ -400,7 +481,7 @@ static bool read_by_splice(struct leg *source, struct pipe *pipe)
     source->flow.pipe = pipe;
     pipe->last_used = source->session->loop->now;
     if (result > 0) {
-        note_read(source, (size_t)result, PATH_SPLICE);
+        note_read(source, (size_t)result, (size_t)result, PATH_SPLICE);
         return true;
     }
     give_back_pipe(source);
@@ -409,23 +490,29 @@ static bool read_by_splice(struct leg *source, struct pipe *pipe)
     return false;
 }
 
-/* Returns how many bytes there are to forward. */
-static size_t read_now(struct leg *source, char *data, size_t capacity, enum relay_path path)
+/* Returns the bytes to forward, as convert() does. */
+static struct tls_input read_now(struct leg *source, char *data, size_t capacity,
+                                 enum relay_path path)
 {
-    ssize_t result = transport_of(source)->read(source, data, MIN(capacity, quota(source)));
+    if (transport_has_input(source))
+        return convert(source, data, 0, path);
+    ssize_t result = source->codec && source->codec->ending
+                         ? 0
+                         : socket_read(source->socket.fd, data, MIN(capacity, quota(source)));
 
     if (result > 0)
-        return note_read(source, (size_t)result, path) ? (size_t)result : 0;
+        return convert(source, data, (size_t)result, path);
     if (result != -EAGAIN)
         end_stream(source, (int)result);
-    return 0;
+    return (struct tls_input){data, 0};
 }
 
 static void read_for_send_zc(struct leg *source, struct io_buffer *buffer)
 {
     struct io *io = source->session->loop->io;
 
-    buffer->length = (uint32_t)read_now(source, buffer->data, buffer->capacity, PATH_SEND_ZC);
+    buffer->length =
+        (uint32_t)read_now(source, buffer->data, buffer->capacity, PATH_SEND_ZC).length;
     if (buffer->length > 0)
         io_send(io, &leg_other(source)->socket, buffer);
     else
@@ -435,22 +522,21 @@ static void read_for_send_zc(struct leg *source, struct io_buffer *buffer)
 /* Reads once more behind the bytes in `held`, so that what follows them goes out in one piece. */
 static void top_up(struct leg *source)
 {
-    char *scratch = source->session->loop->scratch;
-    size_t length = read_now(source, scratch, SCRATCH_SIZE, PATH_COPY);
-
-    if (length > 0)
-        end_on_failure(source, bytes_append(&source->flow.held, scratch, length));
+    hold(source, read_now(source, source->session->loop->scratch, SCRATCH_SIZE, PATH_COPY));
 }
 
 static void read_by_copy(struct leg *source)
 {
-    char *scratch = source->session->loop->scratch;
-    size_t length = read_now(source, scratch, SCRATCH_SIZE, PATH_COPY);
-    bool awaits_end = length > 0 && length < BULK_READ && source->socket.has_more;
-    size_t left = length > 0 && !awaits_end ? write_now(source, scratch, length) : length;
+    struct tls_input wire =
+        read_now(source, source->session->loop->scratch, SCRATCH_SIZE, PATH_COPY);
+    bool awaits_end = wire.length > 0 && wire.length < BULK_READ && source->socket.has_more;
 
-    if (left > 0)
-        end_on_failure(source, bytes_append(&source->flow.held, scratch + length - left, left));
+    if (wire.length > 0 && !awaits_end) {
+        size_t left = write_now(source, wire.data, wire.length);
+
+        wire = (struct tls_input){wire.data + wire.length - left, left};
+    }
+    hold(source, wire);
     if (awaits_end)
         top_up(source);
 }
@@ -491,9 +577,10 @@ size_t relay_take_turn(struct schedule *schedule)
     int64_t before = source->state.bytes_read;
 
     flow_read(source);
-    /* Bytes with nowhere to go are not counted, yet take as long to read. */
-    return leg_other(source)->state.broken ? quota(source)
-                                           : (size_t)(source->state.bytes_read - before);
+    /* Bytes with nowhere to go are not counted, and tiny records hardly, yet both take long. */
+    if (leg_other(source)->state.broken || transport_has_input(source))
+        return quota(source);
+    return (size_t)(source->state.bytes_read - before);
 }
 
 /* Whether the read must wait for its turn in the scheduler. A small message may follow bulk, and
@@ -525,18 +612,23 @@ static void on_received(struct io_socket *socket, int result, struct io_buffer *
 
     if (result <= 0) {
         end_stream(source, result);
+        if (!transports_are_raw(source->session)) /* there may be bytes for the ending */
+            flow_advance(source);
         return;
     }
-    bool wanted = note_read(source, buffer->length, PATH_COPY);
-    bool can_send = wanted && can_send_now(source);
-    if (can_send && (!socket->has_more || socket->input != IO_IDLE)) {
+    struct tls_input wire = convert(source, buffer->data, buffer->length, PATH_COPY);
+    bool can_send = can_send_now(source) && !leg_other(source)->state.broken;
+    bool can_read_on = socket->has_more && socket->input == IO_IDLE;
+    if (can_send && !can_read_on && wire.length > 0 && wire.length <= buffer->capacity) {
+        if (wire.data != buffer->data)
+            memcpy(buffer->data, wire.data, wire.length);
+        buffer->length = (uint32_t)wire.length;
         io_send(io, &leg_other(source)->socket, buffer);
         return;
     }
-    if (wanted)
-        end_on_failure(source, bytes_append(&source->flow.held, buffer->data, buffer->length));
+    hold(source, wire);
     io_release(io, buffer);
-    if (can_send)
+    if (can_send && can_read_on)
         top_up(source);
     flow_advance(source);
 }
@@ -670,4 +762,4 @@ const struct io_handlers relay_handlers = {
 };
 
 const struct phase relaying_phase = {
-    .enter = enter, .on_io = &relay_handlers, .on_deadline = on_timer, .can_pack = true};
+    .enter = enter, .on_io = &relay_handlers, .on_deadline = on_timer};

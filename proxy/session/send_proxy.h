@@ -3,6 +3,6 @@
 
 #include "session/session.h"
 
-/* Puts the PROXY header that the chosen pool wants, if any, before the client's bytes. False if
+/* Puts the PROXY header that the chosen pool wants, if any, at the front of `queue`. False if
  * that ended the session. */
-bool send_proxy_header(struct session *session);
+bool send_proxy_header(struct session *session, struct bytes *queue);

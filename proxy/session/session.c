@@ -3,7 +3,9 @@
 
 #include <stdlib.h>
 
+#include "base/memory_budget.h"
 #include "net/socket.h"
+#include "session/transport.h"
 #include "upstream/queue.h"
 
 /* What belonged to the loop before is dropped: requests, pipes, turns and the timer. */
@@ -94,6 +96,14 @@ void session_free(struct session *session)
     free(session);
 }
 
+void session_leave_setup(struct session *session)
+{
+    if (phases[session->phase]->leave)
+        phases[session->phase]->leave(session);
+    session->phase = PHASE_NEW;
+    session_free_setup(session);
+}
+
 void session_free_setup(struct session *session)
 {
     struct setup *setup = session->setup;
@@ -104,6 +114,10 @@ void session_free_setup(struct session *session)
         backend_release(setup->dial.destination);
     bytes_clear(&setup->dial.request.tried);
     bytes_clear(&setup->tlvs);
+    bytes_clear(&setup->handshake.output);
+    free(setup->handshake.protocol);
+    if (setup->reserved)
+        memory_budget_charge(-setup->reserved);
     snapshot_release(setup->snapshot);
     free(setup);
     session->setup = NULL;
@@ -116,6 +130,7 @@ void session_drop_backend(struct session *session)
     if (socket->fd >= 0)
         socket_close(socket->fd, false);
     socket->fd = -1;
+    transport_free(&session->legs[BACKEND]);
     if (session->slots.backend)
         backend_remove_session(session->slots.backend);
     session->slots.backend = NULL;
@@ -146,6 +161,6 @@ const struct peer *session_client(struct session *session)
 {
     if (session->state.client.kind == PEER_ANY)
         session->state.client =
-            socket_remote(session->legs[CLIENT].socket.fd, session->state.family);
+            socket_remote(transport_outer_fd(&session->legs[CLIENT]), session->state.family);
     return &session->state.client;
 }

@@ -4,8 +4,10 @@
  *
  *   PHASE_NEW        setup.c     admits the client and routes it
  *   PHASE_PREREAD    preread.c   reads a PROXY header or a ClientHello, if setup needs one
+ *   PHASE_HANDSHAKE  handshake.c does the TLS handshake with the client, if its route has `tls`
  *   PHASE_DIALLING   dial.c      picks a backend and connects
  *   PHASE_QUEUED     queueing.c  waits for a backend with room
+ *   PHASE_SECURING   handshake.c does that with the backend, if its pool has `tls`
  *   PHASE_RELAYING   relay.c     moves the bytes, and passes on half-closes and resets
  *   PHASE_FAST       fast.c      follows a session that the kernel carries, once arming.c is done
  *   PHASE_QUIESCING  quiesce.c   stops its I/O, to move to another worker or process
@@ -28,8 +30,10 @@
 enum phase_id {
     PHASE_NEW,
     PHASE_PREREAD,
+    PHASE_HANDSHAKE,
     PHASE_DIALLING,
     PHASE_QUEUED,
+    PHASE_SECURING,
     PHASE_RELAYING,
     PHASE_FAST,
     PHASE_QUIESCING,
@@ -44,13 +48,14 @@ struct phase {
     void (*on_deadline)(struct timer *timer); /* the session's one timer, which starts unset */
     void (*on_stop)(struct session *session); /* the engine has let go of what io_stop() named */
     void (*leave)(struct session *session);   /* gives back what only this phase holds */
-    bool can_pack; /* a session quiesced in this phase can be described to another process */
 };
 
 extern const struct phase new_phase;
 extern const struct phase preread_phase;
+extern const struct phase handshake_phase;
 extern const struct phase dialling_phase;
 extern const struct phase queued_phase;
+extern const struct phase securing_phase;
 extern const struct phase relaying_phase;
 extern const struct phase fast_phase;
 extern const struct phase quiescing_phase;
@@ -76,7 +81,7 @@ struct leg_state {
 };
 
 /* The bytes on their way from one peer to the other. In order: those of a send in flight, then
- * those in `pipe`, then `held`. */
+ * those in `pipe`, then `held`. Once it relays, all are encoded for the other leg. */
 struct flow {
     struct pipe *pipe; /* only while it has bytes in it */
     struct bytes held;
@@ -93,6 +98,7 @@ struct leg {
     struct session *session;
     struct flow flow;
     struct leg_state state;
+    struct codec *codec;                /* NULL for the plain transport */
     uint32_t unreported[RELAYED_PATHS]; /* bytes read, and not yet in the shared counters */
     uint8_t transport;                  /* enum transport_kind */
     bool has_early_input; /* read at once when the relay starts: bytes were waiting at the dial */
@@ -135,12 +141,25 @@ struct accept_context {
     struct peer bound; /* the listening socket's address */
 };
 
-/* A session's state in PHASE_PREREAD. */
+/* How far a PostgreSQL client has come with `starttls`. The numbers are part of the takeover
+ * format. */
+enum postgres_step { POSTGRES_UNANSWERED, POSTGRES_REFUSED_GSS, POSTGRES_AGREED };
+
+/* A session's state in PHASE_PREREAD, and in PHASE_HANDSHAKE. */
 struct preread {
     bool expects_header; /* a PROXY header comes next, or else a ClientHello */
     size_t needed;       /* parsing again is pointless with fewer bytes */
     size_t charged;      /* bytes counted in the loop's `preread_bytes` */
-    int64_t began;
+    int64_t began;       /* its wait for the client */
+    TAILQ_ENTRY(setup) link;
+};
+
+/* A session's state in PHASE_HANDSHAKE and PHASE_SECURING. */
+struct handshake {
+    struct bytes output;       /* that the socket has yet to take */
+    char *protocol;            /* that ALPN must choose for the client; or NULL */
+    bool awaits_consent;       /* the backend has been asked for TLS, and has yet to answer */
+    struct setup_queue *queue; /* the loop's in which it waits for its next step; or NULL */
     TAILQ_ENTRY(setup) link;
 };
 
@@ -180,8 +199,12 @@ struct setup {
     struct peer original_destination;
     bool is_direct;    /* it was taken as its own client, and no PROXY header was read */
     struct bytes tlvs; /* of the incoming PROXY header */
+    uint8_t postgres;  /* enum postgres_step */
+    bool passes_tls;   /* the client speaks TLS, and we do not terminate it */
+    int reserved;      /* bytes of the memory budget, for its handshakes */
 
     struct preread preread;
+    struct handshake handshake;
     struct dial dial;
 };
 
@@ -254,6 +277,8 @@ void session_on_stopped(struct io_socket *socket);
 void session_unlist(struct session *session);
 /* Frees the struct alone, once it is unlisted, stopped and without credit. */
 void session_free(struct session *session);
+/* Leaves the present phase, and frees `setup`. The session must enter another phase, or end. */
+void session_leave_setup(struct session *session);
 /* Frees the session's `setup`, if it still has one. */
 void session_free_setup(struct session *session);
 /* Closes a connect attempt that the engine has let go of, and frees its slot on the backend. */

@@ -17,10 +17,13 @@ void setup_resume(struct session *session);
 /* Applies the access rules and per-client limits, once the real client is known. Returns false if
  * that ended the session. */
 bool setup_admit(struct session *session);
-/* Chooses the pool and starts the dial. `hello` is NULL if the client sent none. With no route and
- * no pool, the session ends as `if_unrouted`. */
+/* Chooses the pool, and starts the client's handshake or the dial. `hello` is NULL if the client
+ * sent none. With no route and no pool, the session ends as `if_unrouted`. */
 void setup_route(struct session *session, const struct client_hello *hello,
                  enum close_reason if_unrouted);
+
+/* Goes on from the client's TLS handshake, by the route that it has now. */
+void setup_route_secured(struct session *session);
 
 /* The address that the client connected to: from its PROXY header, or else from its socket. */
 const struct peer *setup_server(struct setup *setup);

@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "session/transport.h"
+
 #define REPORT_MS 500
 #define LOG_BATCH_MS 100
 
@@ -126,6 +128,8 @@ static enum record_state state_of(const struct session *session)
 {
     if (session->phase == PHASE_PREREAD)
         return RECORD_PREREAD;
+    if (session->phase == PHASE_HANDSHAKE)
+        return RECORD_HANDSHAKE;
     if (session->setup)
         return session->phase == PHASE_QUEUED ? RECORD_QUEUED : RECORD_CONNECTING;
     return session->legs[CLIENT].state.stream == STREAM_OPEN &&
@@ -155,12 +159,14 @@ void stats_describe(struct session *session, struct session_record *record)
     record->bytes[BACKEND] = session->legs[BACKEND].state.bytes_read;
     record->rate = stats_rate(session);
     for (int side = CLIENT; side <= BACKEND; side++)
-        record->fds[side] = session->setup ? -1 : session->legs[side].socket.fd;
+        record->fds[side] = session->setup ? -1 : transport_outer_fd(&session->legs[side]);
     record->client = *session_client(session);
     record_set_names(
         record, (const char *[]){session->slots.listener->name, upstream ? upstream->name : NULL,
                                  session->slots.backend ? session->slots.backend->name : NULL,
-                                 session->server_name});
+                                 session->server_name, session_tls_fact(session, TLS_FACT_VERSION),
+                                 session_tls_fact(session, TLS_FACT_CIPHER),
+                                 session_tls_fact(session, TLS_FACT_CLIENT_NAME)});
 }
 
 void stats_submit_log(struct timer *timer)
@@ -193,6 +199,8 @@ void stats_close(struct session *session)
 {
     struct counter_list list = counter_list_of(session);
 
+    if (session_is_bridge(session)) /* the process that has taken over counts it */
+        return;
     stats_report_bytes(session);
     for (size_t index = 0; index < list.count; index++)
         counter_add_shared(&list.items[index]->closed[session->state.reason], 1);

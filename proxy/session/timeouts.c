@@ -4,6 +4,7 @@
 #include "net/socket.h"
 #include "session/credit.h"
 #include "session/stats.h"
+#include "session/transport.h"
 
 /* How long a reset waits behind bytes that the other peer does not read. */
 #define RESET_GRACE_MS 30000
@@ -81,9 +82,9 @@ static int64_t last_drained(struct leg *leg)
     int64_t now = leg->session->loop->now;
     int before = leg->state.unread;
 
-    if (!leg->state.is_unix)
-        return now - socket_inspect(leg->socket.fd).since_sent;
-    leg->state.unread = socket_unread(leg->socket.fd);
+    if (!(leg->transport == TRANSPORT_BRIDGE ? leg->codec->is_outer_unix : leg->state.is_unix))
+        return now - socket_inspect(transport_outer_fd(leg)).since_sent;
+    leg->state.unread = socket_unread(transport_outer_fd(leg));
     return leg->state.unread != before ? now : 0;
 }
 

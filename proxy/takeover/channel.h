@@ -7,7 +7,7 @@
 #include "base/bytes.h"
 #include "proto/fields.h"
 
-#define TAKEOVER_FORMAT 2    /* the highest; 1 is the same without the fast path */
+#define TAKEOVER_FORMAT 3    /* the highest; 2 lacks TLS, and 1 the fast path too */
 #define CHANNEL_MOST_FDS 250 /* the kernel takes 253 at once */
 
 /* The types of message, which docs/takeover-format.md describes. */
@@ -26,6 +26,7 @@ enum message_type {
     MESSAGE_COMMIT = 12,
     MESSAGE_FAST_PATH = 13,
     MESSAGE_FAST_DEVICE = 14,
+    MESSAGE_TICKET_KEYS = 15,
     MESSAGE_TYPES
 };
 

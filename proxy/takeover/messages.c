@@ -166,8 +166,20 @@ static void leg(struct fields *fields, unsigned first, struct packed_session *se
     TIME(first + 8, session->buffers[side].window_end);
 }
 
+static void bridge(struct fields *fields, unsigned first, struct packed_bridge *packed)
+{
+    packed->fd = (int)fields_number(fields, first, (uint64_t)packed->fd + 1, INT32_MAX) - 1;
+    bytes(fields, first + 1, &packed->undecoded);
+    bytes(fields, first + 2, &packed->facts);
+    FLAG(first + 3, packed->is_ready);
+    FLAG(first + 4, packed->has_ended);
+    NUMBER(first + 5, packed->header_length, sizeof(uint32_t));
+    NUMBER(first + 6, packed->frame_left, UINT32_MAX);
+}
+
 static void setup(struct fields *fields, struct packed_setup *packed)
 {
+    NUMBER(19, packed->postgres, POSTGRES_AGREED);
     FLAG(20, packed->expects_header);
     peer(fields, 21, &packed->server);
     peer(fields, 22, &packed->original_destination);
@@ -207,6 +219,8 @@ void message_session(struct fields *fields, struct session_message *message)
     setup(fields, &session->setup);
     leg(fields, 32, session, CLIENT);
     leg(fields, 48, session, BACKEND);
+    bridge(fields, 41, &session->bridges[CLIENT]);
+    bridge(fields, 57, &session->bridges[BACKEND]);
     state->family = session->legs[CLIENT].is_unix ? AF_UNIX : is_ipv6 ? AF_INET6 : AF_INET;
     fields->has_failed |=
         session->fds[CLIENT] < 0 || (session->fds[BACKEND] >= 0) != (state->connect_us > 0) ||

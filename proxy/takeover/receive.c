@@ -15,13 +15,14 @@
 #include "takeover/channel.h"
 #include "takeover/counts.h"
 #include "takeover/messages.h"
+#include "takeover/tickets.h"
 
 #define TIMEOUT_MS 30000
 #define OLD_PROCESS_LINGERS_MS 3000
-#define REQUEST "[\"takeover\",\"2\"]\n"
+#define REQUEST "[\"takeover\",\"3\"]\n"
 #define HIGHEST_FD (16 * 1024 * 1024)
 
-_Static_assert(TAKEOVER_FORMAT == 2, "as in the request");
+_Static_assert(TAKEOVER_FORMAT == 3, "as in the request");
 
 /* What the messages of one type have brought, by their number. */
 struct numbered {
@@ -314,8 +315,13 @@ static bool handle_session(struct takeover_receiver *receiver, struct fields *fi
     struct session_message message = {.session = &packed};
     message_session(fields, &message);
     bool relays = packed.fds[BACKEND] >= 0;
-    for (int side = CLIENT; side <= BACKEND; side++)
+    for (int side = CLIENT; side <= BACKEND; side++) {
+        bool has_bridge = packed.bridges[side].fd >= 0;
+
         packed.fds[side] = claim_fd(receiver, (size_t)packed.fds[side]);
+        packed.bridges[side].fd = claim_fd(receiver, (size_t)packed.bridges[side].fd);
+        fields->has_failed |= has_bridge && (packed.bridges[side].fd < 0 || packed.fds[side] < 0);
+    }
     packed.state.had_backlog = true; /* for all we know */
     bool is_unpacked = session_unpack(transfer, &packed);
     slots->listener = listener;
@@ -363,6 +369,13 @@ static bool handle_counts(struct takeover_receiver *receiver, struct fields *fie
     return true;
 }
 
+static bool handle_ticket_keys(struct takeover_receiver *receiver, struct fields *fields)
+{
+    (void)receiver;
+    takeover_receive_ticket_keys(fields);
+    return true;
+}
+
 typedef bool message_handler(struct takeover_receiver *receiver, struct fields *fields);
 
 static message_handler *const offer_handlers[MESSAGE_TYPES] = {
@@ -372,11 +385,12 @@ static message_handler *const offer_handlers[MESSAGE_TYPES] = {
     [MESSAGE_BACKEND] = handle_backend,
     [MESSAGE_FAST_PATH] = handle_fast_path,
     [MESSAGE_FAST_DEVICE] = handle_fast_device};
-static message_handler *const state_handlers[MESSAGE_TYPES] = {[MESSAGE_DESCRIPTORS] =
-                                                                   handle_descriptors,
-                                                               [MESSAGE_LISTENER] = handle_listener,
-                                                               [MESSAGE_SESSION] = handle_session,
-                                                               [MESSAGE_COUNTS] = handle_counts};
+static message_handler *const state_handlers[MESSAGE_TYPES] = {
+    [MESSAGE_DESCRIPTORS] = handle_descriptors,
+    [MESSAGE_LISTENER] = handle_listener,
+    [MESSAGE_SESSION] = handle_session,
+    [MESSAGE_COUNTS] = handle_counts,
+    [MESSAGE_TICKET_KEYS] = handle_ticket_keys};
 
 /* Handles messages up to one of the type `last`. Types from later releases are skipped. */
 static void receive_until(struct takeover_receiver *receiver, enum message_type last,

@@ -8,6 +8,7 @@
 #include "takeover/send.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,9 +19,11 @@
 #include "control/listening.h"
 #include "host/notify.h"
 #include "session/arming.h"
+#include "session/bridge.h"
 #include "takeover/channel.h"
 #include "takeover/counts.h"
 #include "takeover/messages.h"
+#include "takeover/tickets.h"
 #include "worker/listing.h"
 #include "worker/migrate.h"
 
@@ -310,19 +313,9 @@ static void describe_backend(struct takeover_sender *sender, const struct sessio
     message->destination = peer_from_address(&backend->address);
 }
 
-static void send_session(struct takeover_sender *sender, struct transfer *transfer)
+static void describe_session(struct takeover_sender *sender, const struct session_slots *slots,
+                             struct packed_session packed)
 {
-    const struct session_slots *slots = &transfer->session.slots;
-    struct packed_session packed;
-
-    if (!session_pack(transfer, &packed)) {
-        channel_fail(&sender->channel, "a session cannot leave this process");
-        return;
-    }
-    if (sender->format == 1 && session_has_pair(&transfer->session)) {
-        channel_fail(&sender->channel, NO_FAST_PATH);
-        return;
-    }
     size_t count = packed.fds[BACKEND] < 0 ? 1 : 2;
     struct session_message message = {
         .listener = number_listener(sender, count == 2 ? slots->listener
@@ -335,10 +328,34 @@ static void send_session(struct takeover_sender *sender, struct transfer *transf
                     sender->keys[packed.fds[side]] == key_of(packed.state.id);
     if (!is_known)
         channel_send_fds(&sender->channel, packed.fds, count);
+    for (size_t side = 0; side < count; side++)
+        if (packed.bridges[side].fd >= 0)
+            channel_send_fds(&sender->channel, &packed.bridges[side].fd, 1);
     if (slots->backend)
         describe_backend(sender, slots, &message);
     message_session(channel_begin(&sender->channel, MESSAGE_SESSION), &message);
     channel_end(&sender->channel);
+}
+
+static void send_session(struct takeover_sender *sender, struct transfer *transfer)
+{
+    const struct session *session = &transfer->session;
+    struct packed_session packed;
+    int error = session_pack(transfer, &packed);
+
+    if (sender->format < 2 && session_has_pair(session))
+        channel_fail(&sender->channel, NO_FAST_PATH);
+    else if (sender->format < 3 && (!transports_are_raw(session) || packed.setup.postgres))
+        channel_fail(&sender->channel, "the new process is too old to carry TLS sessions");
+    else if (error)
+        channel_fail(&sender->channel,
+                     error == -EMFILE ? "each TLS connection takes one more descriptor, and there "
+                                        "are too few; raise the limit (ulimit -n)"
+                                      : "a TLS connection has no socket pair: memory is short, or "
+                                        "the seccomp profile lacks socketpair");
+    else
+        describe_session(sender, &session->slots, packed);
+    session_finish_packing(transfer, &packed);
 }
 
 static void on_quiesced_session(struct message *message, void *receiver)
@@ -425,13 +442,16 @@ static void quiesce_and_commit(struct takeover_sender *sender)
         continue;
     if (!sender->channel.problem)
         send_all_counts(sender);
+    if (sender->format >= 3)
+        takeover_send_ticket_keys(&sender->channel);
     channel_signal(&sender->channel, MESSAGE_STATE_END);
     channel_await(&sender->channel, MESSAGE_READY);
     channel_signal(&sender->channel, MESSAGE_COMMIT);
     sender->instance->sender = NULL;
 }
 
-/* Ends the quiesce: drops the sessions after a commit, or else returns them to their workers. */
+/* Ends the quiesce: drops the sessions after a commit, but for their TLS legs; or else returns them
+ * to their workers. */
 static void release_workers(struct takeover_sender *sender, bool is_committed)
 {
     struct workers *workers = &sender->instance->workers;
@@ -446,10 +466,13 @@ static void release_workers(struct takeover_sender *sender, bool is_committed)
     for (struct transfer *transfer = STAILQ_FIRST(&sender->transfers), *next; transfer;
          transfer = next) {
         next = STAILQ_NEXT(transfer, link);
-        if (is_committed)
+        if (is_committed) {
+            bridge_commit(transfer);
             transfer_discard(transfer, workers->shared);
-        else
+        } else {
+            bridge_cancel(transfer);
             transfer_send_to(transfer, transfer->origin);
+        }
     }
 }
 

@@ -64,6 +64,11 @@ size_t access_line_format(char line[ACCESS_LINE_SIZE], const struct session_reco
     end = put_name(end, ",\"listener\":", record_name(record, RECORD_LISTENER));
     end = put_word(end, ",\"client\":", peer_format(&record->client, client));
     end = put_name(end, ",\"sni\":", record_name(record, RECORD_SNI));
+    if (*record_name(record, RECORD_TLS_VERSION)) {
+        end = put_name(end, ",\"tls_version\":", record_name(record, RECORD_TLS_VERSION));
+        end = put_name(end, ",\"tls_cipher\":", record_name(record, RECORD_TLS_CIPHER));
+        end = put_name(end, ",\"tls_client\":", record_name(record, RECORD_TLS_CLIENT));
+    }
     end = put_name(end, ",\"pool\":", record_name(record, RECORD_POOL));
     end = put_name(end, ",\"backend\":", record_name(record, RECORD_BACKEND));
     end = put_number(end, ",\"bytes_in\":", record->bytes[0]);

@@ -21,4 +21,6 @@ const struct fast_status_info fast_statuses[FAST_STATUS_COUNT] = {
     [FAST_STATUS_HALF_CLOSED] = {"half_closed", "One direction ended before the switch"},
     [FAST_STATUS_FULL] = {"full", "There was no room for it under fast_path_sessions"},
     [FAST_STATUS_DISTANCE] = {"distance", "A peer is farther away than fast_path_max_rtt"},
+    [FAST_STATUS_TLS] = {"tls",
+                         "millrace terminates or originates its TLS, or has answered starttls"},
 };

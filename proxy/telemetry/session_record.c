@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-const char *const record_states[] = {"preread", "queued",      "connecting",
+const char *const record_states[] = {"preread", "handshake",   "queued", "connecting",
                                      "open",    "half_closed", NULL};
 
 void record_set_names(struct session_record *record, const char *const names[RECORD_NAME_COUNT])

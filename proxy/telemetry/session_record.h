@@ -8,11 +8,21 @@
 #define RECORD_NAME_SIZE 256
 
 /* The names that a record holds, in their order. */
-enum record_name { RECORD_LISTENER, RECORD_POOL, RECORD_BACKEND, RECORD_SNI, RECORD_NAME_COUNT };
+enum record_name {
+    RECORD_LISTENER,
+    RECORD_POOL,
+    RECORD_BACKEND,
+    RECORD_SNI,
+    RECORD_TLS_VERSION,
+    RECORD_TLS_CIPHER,
+    RECORD_TLS_CLIENT,
+    RECORD_NAME_COUNT
+};
 
 /* A session's state, as users see it. */
 enum record_state {
     RECORD_PREREAD,
+    RECORD_HANDSHAKE,
     RECORD_QUEUED,
     RECORD_CONNECTING,
     RECORD_OPEN,

@@ -14,8 +14,9 @@
 
 /* Two for a record. A key update takes some 10 us, so this bounds a call at about a millisecond. */
 #define READS_PER_CALL 256
-#define MOST_REPLIED (4 * KIB) /* such as refusals to renegotiate, which the peer may never read   \
-                                */
+#define MOST_REPLIED                                                                               \
+    (4 * KIB) /* such as refusals to renegotiate, which the peer may never read                    \
+               */
 #define RESUMES_FOR_MS (3600 * 1000) /* then a backend's certificate is verified again */
 
 /* The memory of the present call. Output goes to `wire`, or if that is NULL to `queue`. */
@@ -196,6 +197,11 @@ ssize_t tls_stream_encrypt(struct tls_stream *stream, const char *plain, size_t 
         return exchange.wire - wire;
     ERR_clear_error();
     return -1;
+}
+
+bool tls_stream_is_in_hello(const struct tls_stream *stream)
+{
+    return SSL_get_state(stream->library) == TLS_ST_SR_CLNT_HELLO;
 }
 
 bool tls_stream_may_end_silently(const struct tls_stream *stream)

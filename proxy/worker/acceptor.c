@@ -157,11 +157,13 @@ static void update_first_window(struct acceptor *acceptor)
 
 static bool has_memory_for(const struct acceptor *acceptor, int64_t connections)
 {
-    return allowance_admits(connections, acceptor->largest_queued);
+    return allowance_admits(connections, acceptor->largest_queued +
+                                             allowance_for_handshakes(acceptor->context.policy));
 }
 
 /* A whole backlog taken at once must leave the descriptors to dial with, and fit in memory. Under a
- * limit that must hold even if every socket of every worker gets one. */
+ * limit that must hold even if every socket of every worker gets one. With TLS it would only wait
+ * for its handshakes, and make one turn long. */
 static bool can_take_backlog(const struct acceptor *acceptor)
 {
     const struct worker *worker = acceptor->worker;
@@ -169,7 +171,7 @@ static bool can_take_backlog(const struct acceptor *acceptor)
                           ? worker->acceptor_count * (int64_t)worker->workers->count
                           : 1;
 
-    return free_slots(worker) > LISTEN_BACKLOG &&
+    return acceptor->context.policy->tls_legs == 0 && free_slots(worker) > LISTEN_BACKLOG &&
            has_memory_for(acceptor, sockets * LISTEN_BACKLOG);
 }
 

@@ -73,7 +73,7 @@ static void on_sweep(struct message *message, void *receiver)
     for (struct session *session = TAILQ_FIRST(&worker->loop.sessions), *next; session;
          session = next) {
         next = TAILQ_NEXT(session, link);
-        if (session_is_cut(session) && session->phase == PHASE_DIALLING)
+        if (session_is_cut(session) && session->phase < PHASE_RELAYING)
             dial_again(session);
         else if (session_is_cut(session))
             session_end(session, session->slots.backend->cut_reason);

@@ -12,10 +12,12 @@
 #include "net/route.h"
 #include "session/credit.h"
 #include "session/fast.h"
+#include "session/handshake.h"
 #include "session/preread.h"
 #include "session/relay.h"
 #include "session/stats.h"
 #include "session/timeouts.h"
+#include "session/transport.h"
 #include "worker/acceptor.h"
 #include "worker/state.h"
 
@@ -136,14 +138,19 @@ static int follow_fast_path(struct worker *worker)
 void worker_turn(struct worker *worker)
 {
     int64_t until_timer = MAX(timers_next(&worker->loop.timers) - worker->loop.now, 0);
+    bool has_work = worker->loop.scheduler.count > 0 || handshakes_are_due(&worker->loop);
 
-    io_wait(worker->loop.io, worker->loop.scheduler.count > 0 ? 0 : (int)until_timer);
+    io_wait(worker->loop.io, has_work ? 0 : (int)until_timer);
     int64_t woke = clock_nanoseconds();
     worker->loop.now = woke / 1000000;
     io_dispatch(worker->loop.io);
     if (worker->loop.scheduler.count > 0) {
         io_flush(worker->loop.io); /* small messages leave before the bulk is moved */
         scheduler_run(&worker->loop.scheduler, relay_take_turn);
+    }
+    if (handshakes_are_due(&worker->loop)) {
+        io_flush(worker->loop.io);
+        handshakes_run(&worker->loop);
     }
     timers_run(&worker->loop.timers, worker->loop.now);
     if (worker->loop.load_changed)
@@ -155,7 +162,7 @@ static int set_up(struct worker *worker, const char **step)
 {
     int error = mailbox_open(&worker->loop.mailbox);
 
-    worker->loop.scratch = malloc(SCRATCH_SIZE);
+    worker->loop.scratch = malloc(2 * SCRATCH_HALF);
     if (error || !worker->loop.scratch)
         return error ? error : -ENOMEM;
     *step = io_engine_name(worker->workers->engine);
@@ -200,6 +207,8 @@ int worker_open(struct worker **worker, struct workers *workers, unsigned index,
     TAILQ_INIT(&opened->loop.sessions);
     TAILQ_INIT(&opened->acceptors);
     TAILQ_INIT(&opened->loop.prereading);
+    TAILQ_INIT(&opened->loop.handshakes[0]);
+    TAILQ_INIT(&opened->loop.handshakes[1]);
     return set_up(opened, failed_step);
 }
 

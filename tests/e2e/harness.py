@@ -345,6 +345,7 @@ class Proxy:
         self.admin_path = admin_path
         self.port = port
         self.lines = []
+        self.lingers = False
         self.warm_up_bytes = 0  # each way, from make_fast()
         self.changed = threading.Condition()
         self.reading = threading.Event()
@@ -484,6 +485,9 @@ class Proxy:
         if self.process.returncode is not None:
             return
         try:
+            if self.lingers:
+                assert self.wait() == 0, self.lines
+                return
             if self.admin_path:
                 eventually(self.holds_nothing)
             self.stop()
@@ -591,14 +595,19 @@ class Lab:
         self.rewrite(proxy, backends, **settings)
         return "error" not in proxy.command("reload")
 
-    def take_over(self, old, backends=None, **settings):
-        """Returns the successor, once the old process has exited."""
+    def take_over(self, old, backends=None, lingers=False, **settings):
+        """Returns the successor, once the old process has exited; or if it `lingers` for its TLS
+        connections, has let go of all else. It must then exit by the end of the test."""
         if backends is not None:
             self.rewrite(old, backends, **settings)
         new = self.launch(["-c", old.config_path, "--takeover"], old.admin_path, old.port,
                           old.prefix)
         new.config_path = old.config_path
-        assert old.wait() == 0, old.lines
+        if lingers:
+            old.wait_for_log("staying to cipher")
+            old.lingers = True
+        else:
+            assert old.wait() == 0, old.lines
         return new
 
     def start_watched(self, backends, **settings):
