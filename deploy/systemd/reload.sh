@@ -18,7 +18,9 @@ fi
 rm -f "$request"
 /usr/bin/millrace -c "$1" --takeover &
 successor=$!
-while kill -0 "$MAINPID" 2>/dev/null && kill -0 $successor 2>/dev/null; do
+# The old process may stay for its TLS connections, so its exit is not the only sign.
+while kill -0 "$MAINPID" 2>/dev/null && kill -0 $successor 2>/dev/null &&
+    ! /usr/bin/millrace ctl status --json -c "$1" 2>/dev/null | grep -Eq "\"pid\": ?$successor,"; do
     sleep 0.05
 done
 kill -0 $successor 2>/dev/null

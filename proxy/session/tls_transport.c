@@ -6,22 +6,41 @@
 
 #include "session/transport.h"
 
-#define LOG_LIMITS 128
+#define LOG_LIMITS 32
 #define TELLING_LENGTH 24 /* of a cause's end, which has no name of a client's choosing */
+
+/* Each cause has a limit of its own for each listener, so that a scanner hides no client's. */
+static bool may_log(const struct listener *listener, const char *cause)
+{
+    static struct {
+        _Atomic uint64_t subject;
+        struct log_limit limit;
+    } recent[LOG_LIMITS];
+    size_t telling = MIN(strlen(cause), TELLING_LENGTH);
+    uint64_t subject =
+        XXH3_64bits_withSeed(cause + strlen(cause) - telling, telling, (uintptr_t)listener);
+
+    for (size_t index = 0; index < LOG_LIMITS; index++)
+        if (recent[index].subject == subject)
+            return log_limit_allows(&recent[index].limit);
+    for (size_t index = 0; index < LOG_LIMITS; index++) {
+        if (log_limit_allows(&recent[index].limit)) {
+            recent[index].subject = subject;
+            return true;
+        }
+    }
+    return false;
+}
 
 void transport_log_tls(struct leg *leg, const char *cause)
 {
-    static struct log_limit limits[LOG_LIMITS];
     struct session *session = leg->session;
     const struct backend *backend = session->slots.backend;
-    size_t telling = MIN(strlen(cause), TELLING_LENGTH);
-    uint64_t hash = XXH3_64bits_withSeed(cause + strlen(cause) - telling, telling,
-                                         (uintptr_t)session->slots.listener);
     bool is_to_backend = leg_side(leg) == BACKEND && backend;
     char client[PEER_TEXT_SIZE];
 
-    if (!log_limit_allows(is_to_backend ? &backend->upstream->failure_log
-                                        : &limits[hash % LOG_LIMITS]))
+    if (is_to_backend ? !log_limit_allows(&backend->upstream->failure_log)
+                      : !may_log(session->slots.listener, cause))
         return;
     if (is_to_backend)
         log_warn("TLS with backend %s of pool %s has failed: %s", backend->name,
@@ -58,14 +77,18 @@ static enum tls_result handshake(struct leg *leg, struct tls_input *input, struc
                : result;
 }
 
-/* A reply joins the other flow at once, since records must leave in the order of their making. */
+/* A reply joins the other flow at once, since records must leave in the order of their making.
+ * Nothing may follow close_notify. */
 static size_t decode(struct leg *leg, struct tls_input *input, char *stream)
 {
-    struct bytes *replies = &leg_other(leg)->flow.held;
+    struct leg *other = leg_other(leg);
+    struct bytes dropped = {0};
+    struct bytes *replies = other->state.stream == STREAM_OPEN ? &other->flow.held : &dropped;
     size_t queued = replies->length;
     size_t length;
     enum tls_result result = tls_stream_decrypt(leg->codec->tls, input, stream, &length, replies);
 
+    bytes_clear(&dropped);
     leg->codec->has_replied |= replies->length > queued;
     if (result == TLS_IS_BROKEN)
         transport_report_tls(leg);

@@ -46,7 +46,7 @@ struct tls_stream {
     char *protocol;                  /* a server's: what ALPN must choose; or NULL */
     char *refused_name;              /* a server's: of the client that did not verify; or NULL */
     uint64_t backend;                /* a client's: under which its tickets are kept */
-    uint32_t replied;                /* bytes that reading has made it send */
+    uint32_t replied;                /* bytes that reading has made, and that may still be queued */
 };
 
 /* The slot for a backend's ticket. */

@@ -23,6 +23,7 @@
 static _Thread_local struct exchange {
     struct tls_input input;
     int reads_left;
+    bool is_starved; /* a read has been refused */
     char *wire;
     char *wire_end;
     struct bytes *queue;
@@ -35,6 +36,7 @@ static int read_input(BIO *bio, char *data, size_t capacity, size_t *length)
     *length = exchange.reads_left-- > 0 ? MIN(capacity, input->length) : 0;
     if (*length == 0) {
         BIO_set_retry_read(bio);
+        exchange.is_starved = true;
         return false;
     }
     BIO_clear_retry_flags(bio);
@@ -154,6 +156,12 @@ struct tls_stream *tls_stream_connect(struct tls_context *context, const char *h
     return finish_opening(stream, tls_name_server(stream->library, context, host, protocol));
 }
 
+/* Cheaper than SSL_get_error(). SSL_want_read() alone is also true after some failures. */
+static bool wants_input(const SSL *library)
+{
+    return exchange.is_starved && SSL_want_read(library);
+}
+
 enum tls_result tls_stream_handshake(struct tls_stream *stream, struct tls_input *input,
                                      struct bytes *output)
 {
@@ -161,7 +169,7 @@ enum tls_result tls_stream_handshake(struct tls_stream *stream, struct tls_input
     int result = SSL_do_handshake(stream->library);
 
     *input = exchange.input;
-    if (result <= 0 && !SSL_want_read(stream->library))
+    if (result <= 0 && !wants_input(stream->library))
         return TLS_IS_BROKEN;
     if (ERR_peek_error()) /* it would make a later close_notify look like a failure */
         ERR_clear_error();
@@ -181,8 +189,8 @@ enum tls_result tls_stream_decrypt(struct tls_stream *stream, struct tls_input *
     for (*length = 0; result > 0 && exchange.input.length > 0; *length += result > 0 ? taken : 0)
         result = SSL_read_ex(library, plain + *length, capacity - *length, &taken);
     *input = exchange.input;
-    stream->replied += (uint32_t)(replies->length - queued);
-    if (result > 0 || SSL_want_read(library))
+    stream->replied = (uint32_t)(MIN(stream->replied, queued) + replies->length - queued);
+    if (result > 0 || wants_input(library))
         return stream->replied > MOST_REPLIED ? TLS_IS_BROKEN : TLS_GOES_ON;
     return SSL_get_error(library, result) == SSL_ERROR_ZERO_RETURN ? TLS_IS_DONE : TLS_IS_BROKEN;
 }
@@ -191,6 +199,7 @@ ssize_t tls_stream_encrypt(struct tls_stream *stream, const char *plain, size_t 
 {
     size_t taken;
 
+    stream->replied = 0; /* the owner encrypts only when the peer has taken what came before */
     exchange = (struct exchange){.wire = wire, .wire_end = wire + length + TLS_GROWTH};
     if (length > 0 ? SSL_write_ex(stream->library, plain, length, &taken) > 0
                    : SSL_shutdown(stream->library) >= 0)
@@ -256,7 +265,7 @@ static enum tls_fault explain(const struct tls_stream *stream, char cause[TEXT_L
         text_print(cause, "it has sent the alert \"%s\"",
                    ERR_reason_error_string(ERR_peek_error()) ?: "unknown");
     else if (stream->replied > MOST_REPLIED)
-        text_print(cause, "it keeps asking to renegotiate");
+        text_print(cause, "it keeps asking for new keys, and reads no answer");
     else
         text_print(cause, "%s", reason ? tls_failure() : "it has closed, or memory has run out");
     return is_server && (verdict != X509_V_OK || reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)

@@ -57,6 +57,10 @@ static void clear(struct messages *all)
                      all->packed.setup.tlvs.storage,
                      all->packed.unsent[CLIENT].storage,
                      all->packed.unsent[BACKEND].storage,
+                     all->packed.bridges[CLIENT].undecoded.storage,
+                     all->packed.bridges[CLIENT].facts.storage,
+                     all->packed.bridges[BACKEND].undecoded.storage,
+                     all->packed.bridges[BACKEND].facts.storage,
                      all->counts.text};
 
     for (size_t index = 0; index < ARRAY_SIZE(owned); index++)

@@ -6,6 +6,7 @@ import struct
 import sys
 
 from harness import ROOT
+from tls_peers import authority
 from wire import MYSQL_GREETING, MYSQL_OK, mysql_error, mysql_packet, mysql_result, mysql_switch
 from wire import AUTHORITY, hello, v1, v2, v2_raw
 
@@ -44,11 +45,12 @@ SEEDS = {
                     b"*5\r\n$5\r\nslave\r\n$1\r\na\r\n:1\r\n$7\r\nconnect\r\n:-1\r\n"
                     b"$32\r\nmaster_link_down_since_seconds:1\r\n+PONG\r\n", *MYSQL],
     "client_hello": [hello(), hello("a.example", ["h2", "http/1.1"]),
-                     hello("a", ["h2"], record_size=7)],
+                     hello("a", ["h2"], record_size=7), struct.pack("!IHH", 8, 1234, 5679)],
     "config": [b"\n".join(line for line in path.read_bytes().splitlines()
                           if not line.strip().startswith(b"#") and b"_file" not in line)
                for path in sorted(ROOT.glob("config/*.conf"))],
     "http_reply": HTTP,
+    "pem": [each.both + each.crl() for each in [authority(), authority().issue("a.test", "a://b")]],
     "proxy_header": [v1("192.0.2.1"), v1("2001:db8::2"), b"PROXY UNKNOWN\r\n", v2_raw(0x20, 0, b""),
                      v2("192.0.2.1", [(AUTHORITY, b"a")], True),
                      v2("::ffff:192.0.2.1", [(0xea, b"\0")])],
@@ -57,6 +59,7 @@ SEEDS = {
                  message(8, {1: 1, 9: bytes(6), 13: 1, 15: b"killed", 32: 5, 33: b"x", 48: 6}),
                  message(9, {1: 1, 3: b" sessions=5 closed.killed=1 fast.on=2"}),
                  message(8, {1: 1, 9: bytes(6), 26: 3, 27: 7, 32: 5, 48: 6}),
+                 message(8, {1: 1, 19: 2, 32: 5, 41: 7, 42: b"x", 43: b"a\0", 46: 2, 47: 9}),
                  message(13, {1: 1, 2: 1, 3: 99, 4: 64, 5: 0, 8: 5, 9: 6, 10: 7, 11: 8}),
                  message(14, {1: 2, 2: 1, 3: 9, 4: 10})],
 }
