@@ -139,6 +139,7 @@ struct listener_config {
     struct config_text deny_file;
     int64_t max_connections;
     struct per_client_config *per_client; /* or NULL */
+    int64_t bandwidth;                    /* bytes a second, or NEVER */
     int64_t preread_timeout;
     int64_t idle_timeout;
     int64_t half_close_timeout;

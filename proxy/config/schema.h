@@ -8,7 +8,8 @@ enum setting_type {
     /* Stored as int64_t. */
     SETTING_NUMBER,
     SETTING_DURATION,
-    SETTING_GRACE, /* a duration, "cut" or "keep" */
+    SETTING_GRACE,     /* a duration, "cut" or "keep" */
+    SETTING_BANDWIDTH, /* bytes a second */
     SETTING_MODE,
     SETTING_BOOLEAN,
     SETTING_CHOICE,

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,16 +12,35 @@
 #include "base/text.h"
 
 #define LONGEST_NUMBER 10 /* digits; such a number of days still fits in milliseconds */
-#define DURATION_TEXT_SIZE 32
+#define QUANTITY_TEXT_SIZE 32
 #define FIRST_STATUS 100
 
 static const char *const booleans[] = {"false", "true", NULL};
 static const char *const graces[] = {"cut", "keep", NULL};
 
-static const struct unit {
+/* In each table of units the largest comes first, and a NULL name last. */
+struct unit {
     const char *name;
-    int64_t milliseconds;
-} units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
+    int64_t size;
+};
+
+/* In milliseconds. */
+static const struct unit units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000},
+                                    {"s", 1000},     {"ms", 1},      {0}};
+/* In bits a second. */
+static const struct unit bandwidth_units[] = {{"GiB/s", 8LL << 30},
+                                              {"GB/s", 8000000000},
+                                              {"Gbit/s", 1000000000},
+                                              {"MiB/s", 8 << 20},
+                                              {"MB/s", 8000000},
+                                              {"Mbit/s", 1000000},
+                                              {"KiB/s", 8 << 10},
+                                              {"kB/s", 8000},
+                                              {"KB/s", 8000},
+                                              {"kbit/s", 1000},
+                                              {"B/s", 8},
+                                              {"bit/s", 1},
+                                              {0}};
 
 static bool is_duration(const struct setting *setting)
 {
@@ -37,28 +57,71 @@ static bool take_digits(const char **text, int64_t *value)
     return length > 0 && length <= LONGEST_NUMBER;
 }
 
+/* A number such as 1.5, which is `whole` + `fraction` / `scale`. */
+struct decimal {
+    int64_t whole;
+    int64_t fraction;
+    int64_t scale;
+};
+
+/* Reads the number at `*text`, and moves past it and a space that follows. */
+static bool take_decimal(const char **text, struct decimal *number)
+{
+    *number = (struct decimal){.scale = 1};
+    if (!take_digits(text, &number->whole))
+        return false;
+    if (**text == '.') {
+        const char *digit = ++*text;
+
+        if (!take_digits(text, &number->fraction))
+            return false;
+        for (; digit < *text; digit++)
+            number->scale *= 10;
+    }
+    *text += **text == ' ';
+    return true;
+}
+
+/* The parts of "1m30s" must come in falling order, so "1s1m" and "1m1m" are refused as slips. */
 bool config_parse_duration(const char *text, int64_t *value)
 {
-    int64_t whole;
-    int64_t fraction = 0;
-    int64_t scale = 1;
+    const struct unit *unit = units;
+    struct decimal number;
 
-    if (!take_digits(&text, &whole))
-        return false;
-    if (*text == '.') {
-        const char *digit = ++text;
+    *value = 0;
+    while (take_decimal(&text, &number)) {
+        size_t length = strspn(text, "dhms");
 
-        if (!take_digits(&text, &fraction))
+        while (unit->name &&
+               (strlen(unit->name) != length || memcmp(text, unit->name, length) != 0))
+            unit++;
+        if (!unit->name || number.fraction * unit->size % number.scale != 0)
             return false;
-        for (; digit < text; digit++)
-            scale *= 10;
+        *value += number.whole * unit->size + number.fraction * unit->size / number.scale;
+        text += length;
+        if (!*text)
+            return true;
+        text += *text == ' ';
+        unit++;
     }
-    text += *text == ' ';
-    for (const struct unit *unit = units; unit < units + ARRAY_SIZE(units); unit++) {
-        if (strcmp(text, unit->name) == 0) {
-            *value = whole * unit->milliseconds + fraction * unit->milliseconds / scale;
-            return fraction * unit->milliseconds % scale == 0;
-        }
+    return false;
+}
+
+/* Only "bit" may be written in any case: Mb and MB differ eightfold. */
+static bool parse_bandwidth(const char *text, int64_t *value)
+{
+    struct decimal number;
+
+    if (!take_decimal(&text, &number))
+        return false;
+    for (const struct unit *unit = bandwidth_units; unit->name; unit++) {
+        if ((strstr(unit->name, "bit") ? strcasecmp : strcmp)(text, unit->name) != 0)
+            continue;
+        double size = (double)unit->size;
+        double bits =
+            (double)number.whole * size + (double)number.fraction * size / (double)number.scale;
+        *value = (int64_t)MIN(bits / CHAR_BIT, 1e18);
+        return true;
     }
     return false;
 }
@@ -100,18 +163,22 @@ bool value_parse(const struct setting *setting, const struct config_words *words
         *value *= NEVER;
         return true;
     }
-    bool parsed = is_duration(setting) ? config_parse_duration(text, value)
-                                       : parse_number(setting, text, value);
+    bool parsed = is_duration(setting)                 ? config_parse_duration(text, value)
+                  : setting->type == SETTING_BANDWIDTH ? parse_bandwidth(text, value)
+                                                       : parse_number(setting, text, value);
     return parsed && *value >= setting->min && *value <= setting->max;
 }
 
-static const char *format_duration(int64_t value, char text[DURATION_TEXT_SIZE])
+/* Writes a duration or a bandwidth in quotes, in the largest unit that makes it a whole number. */
+static const char *format_quantity(const struct setting *setting, int64_t value,
+                                   char text[QUANTITY_TEXT_SIZE])
 {
-    const struct unit *unit = units;
+    const struct unit *unit = is_duration(setting) ? units : bandwidth_units;
 
-    while (value % unit->milliseconds != 0)
+    value *= is_duration(setting) ? 1 : CHAR_BIT;
+    while (value % unit->size != 0)
         unit++;
-    snprintf(text, DURATION_TEXT_SIZE, "\"%" PRId64 "%s\"", value / unit->milliseconds,
+    snprintf(text, QUANTITY_TEXT_SIZE, "\"%" PRId64 "%s\"", value / unit->size,
              value ? unit->name : "s");
     return text;
 }
@@ -127,8 +194,8 @@ void value_format(const struct setting *setting, const struct config_words *word
         snprintf(text, VALUE_TEXT_SIZE, "%s", booleans[value]);
     else if (setting->type == SETTING_CHOICE)
         snprintf(text, VALUE_TEXT_SIZE, "\"%s\"", setting_words(setting, words)[value]);
-    else if (is_duration(setting))
-        format_duration(value, text);
+    else if (is_duration(setting) || setting->type == SETTING_BANDWIDTH)
+        format_quantity(setting, value, text);
     else if (setting->type == SETTING_MODE)
         snprintf(text, VALUE_TEXT_SIZE, "\"%04o\"", (unsigned)value);
     else
@@ -148,8 +215,8 @@ PRINTF_LIKE(2) static void append(char text[VALUE_TEXT_SIZE], const char *format
 void value_describe(const struct setting *setting, const struct config_words *words,
                     char text[VALUE_TEXT_SIZE])
 {
-    char low[DURATION_TEXT_SIZE];
-    char high[DURATION_TEXT_SIZE];
+    char low[QUANTITY_TEXT_SIZE];
+    char high[QUANTITY_TEXT_SIZE];
 
     text[0] = '\0';
     if (setting->type == SETTING_BOOLEAN)
@@ -160,7 +227,14 @@ void value_describe(const struct setting *setting, const struct config_words *wo
         append(text, "a whole number from %" PRId64 " to %" PRId64, setting->min, setting->max);
     else if (is_duration(setting))
         append(text, "a duration with a unit (ms, s, m, h or d), from %s to %s",
-               format_duration(setting->min, low), format_duration(setting->max, high));
+               format_quantity(setting, setting->min, low),
+               format_quantity(setting, setting->max, high));
+    else if (setting->type == SETTING_BANDWIDTH)
+        append(text,
+               "a bandwidth in bytes (kB/s, MB/s, GB/s, KiB/s, MiB/s or GiB/s) or in bits (kbit/s, "
+               "Mbit/s or Gbit/s), from %s to %s",
+               format_quantity(setting, setting->min, low),
+               format_quantity(setting, setting->max, high));
     else
         for (const char *const *word = setting_words(setting, words); *word; word++)
             append(text, "%s\"%s\"", !*text ? "" : word[1] ? ", " : " or ", *word);
