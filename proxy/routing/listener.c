@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/reservation.h"
 
 struct listener *listener_create(const char *name)
@@ -30,6 +31,7 @@ bool listener_configure(struct listener *listener, const struct listener_config 
     changed |= change(&listener->half_close_timeout, config->half_close_timeout);
     changed |= change(&listener->dead_peer_timeout, config->dead_peer_timeout);
     changed |= change(&listener->max_age, config->max_age);
+    changed |= change(&listener->bandwidth, config->bandwidth ?: NEVER);
     listener->max_connections = config->max_connections;
     listener->has_fast_path = config->fast_path;
     listener->fast_path_max_rtt = config->fast_path_max_rtt;

@@ -22,6 +22,7 @@ struct listener {
     _Atomic int64_t half_close_timeout;
     _Atomic int64_t dead_peer_timeout;
     _Atomic int64_t max_age;
+    _Atomic int64_t bandwidth;  /* bytes a second, for each flow; or NEVER */
     _Atomic bool has_fast_path; /* sessions that have switched stay fast without it */
     _Atomic int64_t fast_path_max_rtt;
     uint64_t message_number; /* in the last takeover that described it */
@@ -32,8 +33,8 @@ struct listener {
 
 /* Creates a listener with one reference, the caller's. NULL if out of memory. */
 struct listener *listener_create(const char *name);
-/* Applies the config's limits and timeouts, on the control thread. Returns true if a timeout of
- * relaying sessions has changed. */
+/* Applies the config's limits and timeouts, on the control thread. Returns true if a timeout or
+ * the bandwidth of relaying sessions has changed. */
 bool listener_configure(struct listener *listener, const struct listener_config *config);
 /* Takes a reference, and returns the listener. */
 struct listener *listener_retain(struct listener *listener);

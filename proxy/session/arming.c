@@ -63,12 +63,20 @@ void arming_prepare_dial(struct session *session)
         fast_path_strip_options(session->loop->shared->fast_path, fd, strip);
 }
 
+/* `otherwise`, unless the listener's settings keep the session on the relay. */
+static enum fast_status unless_barred(const struct session *session, enum fast_status otherwise)
+{
+    if (!is_wanted(session))
+        return FAST_STATUS_OFF;
+    return session->slots.listener->bandwidth == NEVER ? otherwise : FAST_STATUS_BANDWIDTH;
+}
+
 void arming_start(struct session *session, bool has_tls)
 {
+    enum fast_status status = has_unix_leg(session) ? FAST_STATUS_UNIX : FAST_STATUS_NEW;
+
     if (is_wanted(session))
-        arming_set_status(session, has_tls                 ? FAST_STATUS_TLS
-                                   : has_unix_leg(session) ? FAST_STATUS_UNIX
-                                                           : FAST_STATUS_NEW);
+        arming_set_status(session, unless_barred(session, has_tls ? FAST_STATUS_TLS : status));
 }
 
 /* Segments to peers. */
@@ -354,11 +362,13 @@ static enum fast_status arm(struct session *session)
     uint32_t route_epoch = shared->route_epoch;
     int round_trip_us = 0;
 
-    if (!is_wanted(session))
-        return FAST_STATUS_OFF;
+    enum fast_status status = unless_barred(session, FAST_STATUS_ARMED);
+
+    if (status != FAST_STATUS_ARMED)
+        return status;
     struct fast_pair model = {.header_shift = session->header_shift,
                               .worker = fast_path_ring_of(shared->fast_path, session->loop->index)};
-    enum fast_status status = describe(session, &model, &round_trip_us);
+    status = describe(session, &model, &round_trip_us);
     if (status != FAST_STATUS_ARMED)
         return status;
     uint32_t number = fast_path_arm(shared->fast_path, &model);
@@ -397,9 +407,11 @@ static enum fast_status tend_armed(struct leg *source)
 
 void arming_review(struct session *session)
 {
-    if (session->state.fast_status == FAST_STATUS_ARMED && !is_wanted(session) &&
+    enum fast_status status = unless_barred(session, FAST_STATUS_ARMED);
+
+    if (session->state.fast_status == FAST_STATUS_ARMED && status != FAST_STATUS_ARMED &&
         arming_disarm(session))
-        arming_set_status(session, FAST_STATUS_OFF);
+        arming_set_status(session, status);
 }
 
 void arming_advance(struct leg *source)

@@ -201,6 +201,7 @@ void bridge_commit(struct transfer *transfer)
             session->server_name = NULL;
         }
         listener->idle_timeout = listener->half_close_timeout = listener->max_age = NEVER;
+        listener->bandwidth = NEVER;
         listener_add_session(bridge->session.slots.listener = listener);
         transfer->origin->shared->sessions++;
         transfer_send_to(bridge, transfer->origin);

@@ -28,6 +28,7 @@
 #include "session/arming.h"
 #include "session/bridge.h"
 #include "session/credit.h"
+#include "session/pacing.h"
 #include "session/stats.h"
 #include "session/timeouts.h"
 #include "session/transport.h"
@@ -276,6 +277,8 @@ static size_t quota(const struct leg *source)
 {
     size_t quota = MAX(source->flow.quota, SMALLEST_QUOTA);
 
+    if (source->is_paced && !leg_other(source)->state.broken)
+        quota = MIN(quota, pacing_quota(source));
     return source->session->credit ? MIN(quota, credit_for_read(source)) : quota;
 }
 
@@ -320,6 +323,8 @@ static bool note_read(struct leg *source, size_t length, size_t decoded, enum re
     session->state.last_progress = session->loop->now;
     if (session->credit)
         credit_note_read(source, length);
+    if (source->is_paced)
+        pacing_note_read(source, decoded);
     lengthen_queue_if_due(source, decoded);
     stats_add_bytes(source, decoded, path);
     arming_note_read(source, length);
@@ -415,6 +420,10 @@ static void await_bytes(struct leg *source)
 {
     struct session *session = source->session;
 
+    if (source->is_paced && pacing_due(source) > session->loop->now) {
+        timers_hasten(&session->loop->timers, &session->timer, pacing_due(source));
+        return;
+    }
     if (session->credit && !leg_other(source)->state.broken && !credit_allows_read(source)) {
         source->flow.backed_up = true;
         source->flow.bulk_reads_left = BULK_READS; /* a receive would take more than its quota */
@@ -422,7 +431,8 @@ static void await_bytes(struct leg *source)
         return;
     }
     if (!transport_has_input(source))
-        io_request(session->loop->io, &source->socket, is_bulk(source) ? IO_READABLE : IO_RECEIVE);
+        io_request(session->loop->io, &source->socket,
+                   is_bulk(source) || source->is_paced ? IO_READABLE : IO_RECEIVE);
     else if (!scheduler_add(&session->loop->scheduler, &source->flow.schedule, 0))
         end_on_failure(source, -ENOMEM);
 }
@@ -716,6 +726,18 @@ static void check_backed_up(struct leg *leg)
         check_error(leg);
 }
 
+/* A pause that we impose is not idleness. The flow is advanced once more after a reload has lifted
+ * the limit, since it may be in such a pause. */
+static void resume_paced(struct leg *source)
+{
+    struct session *session = source->session;
+    int64_t paused_until = MIN(pacing_due(source), session->loop->now);
+
+    session->state.last_progress = MAX(session->state.last_progress, paused_until);
+    source->is_paced = session->slots.listener->bandwidth != NEVER;
+    flow_advance(source);
+}
+
 static void on_timer(struct timer *timer)
 {
     struct session *session = CONTAINER_OF(timer, struct session, timer);
@@ -730,6 +752,9 @@ static void on_timer(struct timer *timer)
         credit_review(session);
     if (now >= session->state.inspect_at)
         check_dead_peers(session);
+    for (struct leg *leg = session->legs; leg < session->legs + 2; leg++)
+        if (leg->is_paced)
+            resume_paced(leg);
     timeouts_enforce(session);
     if (session->flushing_since)
         advance_endings(session);
@@ -739,6 +764,7 @@ static void on_timer(struct timer *timer)
 /* Starts relaying, or resumes it from whatever state the session has. */
 static void enter(struct session *session)
 {
+    pacing_start(session);
     timeouts_start(session);
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
         bool reads_now = leg->has_early_input && leg->socket.input == IO_IDLE;

@@ -17,7 +17,7 @@ static void clear_loop_state(struct session *session)
     session->transfer = NULL;
     for (struct leg *leg = session->legs; leg < session->legs + 2; leg++) {
         leg->socket = (struct io_socket){.fd = leg->socket.fd};
-        leg->flow = (struct flow){.held = leg->flow.held};
+        leg->flow = (struct flow){.held = leg->flow.held, .paid_until_us = leg->flow.paid_until_us};
     }
 }
 

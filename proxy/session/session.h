@@ -86,6 +86,7 @@ struct flow {
     struct pipe *pipe; /* only while it has bytes in it */
     struct bytes held;
     struct schedule schedule;
+    int64_t paid_until_us;   /* under `bandwidth`: what it has read is used up by then */
     uint32_t quota;          /* the most that the next read takes */
     uint16_t last_read_kib;  /* the scheduler's estimate of the next read */
     uint8_t bulk_reads_left; /* small reads left before it is no longer bulk */
@@ -101,6 +102,7 @@ struct leg {
     struct codec *codec;                /* NULL for the plain transport */
     uint32_t unreported[RELAYED_PATHS]; /* bytes read, and not yet in the shared counters */
     uint8_t transport;                  /* enum transport_kind */
+    bool is_paced;        /* its listener has a `bandwidth`; kept here to spare reads a look */
     bool has_early_input; /* read at once when the relay starts: bytes were waiting at the dial */
 };
 

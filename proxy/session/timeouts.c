@@ -3,6 +3,7 @@
 
 #include "net/socket.h"
 #include "session/credit.h"
+#include "session/pacing.h"
 #include "session/stats.h"
 #include "session/transport.h"
 
@@ -124,6 +125,10 @@ void timeouts_review(struct session *session)
         return;
     timers_cancel(&session->loop->timers, &session->timer);
     timeouts_start(session);
+    if (session->phase == PHASE_RELAYING)
+        pacing_start(session);
+    if (session->legs[CLIENT].is_paced) /* the timer also ended a pause */
+        timers_hasten(&session->loop->timers, &session->timer, session->loop->now);
 }
 
 void timeouts_note_ending(struct session *session)

@@ -23,4 +23,5 @@ const struct fast_status_info fast_statuses[FAST_STATUS_COUNT] = {
     [FAST_STATUS_DISTANCE] = {"distance", "A peer is farther away than fast_path_max_rtt"},
     [FAST_STATUS_TLS] = {"tls",
                          "millrace terminates or originates its TLS, or has answered starttls"},
+    [FAST_STATUS_BANDWIDTH] = {"bandwidth", "Its listener limits its bandwidth"},
 };

@@ -14,9 +14,7 @@
 
 /* Two for a record. A key update takes some 10 us, so this bounds a call at about a millisecond. */
 #define READS_PER_CALL 256
-#define MOST_REPLIED                                                                               \
-    (4 * KIB) /* such as refusals to renegotiate, which the peer may never read                    \
-               */
+#define MOST_REPLIED (16 * KIB)      /* to key updates and renegotiations, and not yet sent */
 #define RESUMES_FOR_MS (3600 * 1000) /* then a backend's certificate is verified again */
 
 /* The memory of the present call. Output goes to `wire`, or if that is NULL to `queue`. */
