@@ -124,6 +124,7 @@ static void begin(struct instance *instance, const struct config *config)
     instance->workers.shared = &instance->shared;
     instance->started_at = clock_now();
     bindings_init(&instance->bindings);
+    bans_open(&instance->shared.bans);
     log_configure((enum log_level)config->log_level, (enum log_format)config->log_format);
     apply_sizing(instance, config);
 }
@@ -218,6 +219,7 @@ void daemon_close(struct instance *instance)
     mailbox_close(&instance->mailbox);
     memberships_close(&instance->memberships);
     bindings_close(&instance->bindings);
+    bans_close(&instance->shared.bans);
     steering_close(instance->workers.steering);
     fast_path_end(instance);
     snapshot_release(instance->snapshot);

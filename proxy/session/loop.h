@@ -11,14 +11,17 @@
 #include "ebpf/fast_path.h"
 #include "io/io.h"
 #include "io/pipes.h"
+#include "routing/bans.h"
 #include "routing/snapshot.h"
 #include "session/scheduler.h"
 #include "telemetry/access_log.h"
 #include "telemetry/fast_status.h"
+#include "telemetry/top_clients.h"
 
 #define SCRATCH_SIZE (256 * KIB)
 
-/* What the sessions of all workers have in common. Only the atomics change while they run. */
+/* What the sessions of all workers have in common. Only the atomics and the bans change while they
+ * run. */
 struct session_shared {
     enum zero_copy zero_copy;
     /* Until then another process may have copies of the sockets: a predecessor that is leaving, or
@@ -34,6 +37,7 @@ struct session_shared {
     struct fast_path *fast_path;    /* NULL unless it is loaded */
     struct fast_owner *fast_owners; /* by the number of the pair */
     _Atomic uint32_t route_epoch;   /* rises whenever a route or a device may have changed */
+    struct bans bans;
 
     /* The slots taken under max_connections, also by sessions on their way between workers. */
     _Alignas(CACHE_LINE) _Atomic int64_t sessions;
@@ -80,6 +84,8 @@ struct session_loop {
 
     struct access_batch *log_batch; /* access log records not yet submitted, or NULL */
     struct timer submit_log;        /* submits `log_batch` */
+
+    struct top_clients *top_clients;
 
     /* Written by this loop, and read by any thread. */
     _Alignas(CACHE_LINE) struct counters counters;

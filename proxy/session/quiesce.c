@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "session/arming.h"
+#include "session/client.h"
 #include "session/fast.h"
 #include "session/relay.h"
 #include "session/setup.h"
@@ -115,6 +116,8 @@ void session_resume(struct message *message, void *receiver)
         setup_resume(session);
     else if (session_is_cut(session)) /* on its way here, it missed the sweep */
         session_end(session, session->slots.backend->cut_reason);
+    else if (client_is_banned(session))
+        session_end(session, CLOSE_BANNED);
     else if (session_has_pair(session))
         fast_resume(session);
     else

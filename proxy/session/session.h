@@ -125,6 +125,8 @@ struct session_slots {
     struct client *client;   /* NULL without per-client limits */
     uint32_t backend_cuts;   /* the backend's `cuts` when the slot was taken */
     bool has_listener_slot;  /* it counts under the listener's max_connections */
+    bool is_client_counted;  /* as a new session, in a loop's `top_clients` */
+    uint8_t client_weight;   /* the sessions that it stands for there; 0 if left out */
 };
 
 /* The listening socket on which a connection was accepted, and the config that applies there. */

@@ -6,6 +6,7 @@
 
 #include "net/intercept.h"
 #include "net/socket.h"
+#include "session/client.h"
 #include "session/credit.h"
 #include "session/stats.h"
 
@@ -152,6 +153,9 @@ bool setup_admit(struct session *session)
     const struct setup *setup = session->setup;
     struct client_table *clients = setup->policy->clients;
 
+    if (client_is_banned(session))
+        return refuse(session, CLOSE_BANNED);
+    client_count_opening(session);
     if (!policy_allows(setup->policy, setup->policy->needs_client ? session_client(session)
                                                                   : &session->state.client))
         return refuse(session, CLOSE_DENIED);

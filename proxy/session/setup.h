@@ -14,8 +14,8 @@ void setup_refuse(struct session_loop *loop, int fd, enum close_reason reason);
  * under. */
 void setup_resume(struct session *session);
 
-/* Applies the access rules and per-client limits, once the real client is known. Returns false if
- * that ended the session. */
+/* Applies the bans, access rules and per-client limits, once the real client is known. Returns
+ * false if that ended the session. */
 bool setup_admit(struct session *session);
 /* Chooses the pool and starts the dial. `hello` is NULL if the client sent none. With no route and
  * no pool, the session ends as `if_unrouted`. */

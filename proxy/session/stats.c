@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "session/client.h"
+
 #define REPORT_MS 500
 #define LOG_BATCH_MS 100
 
@@ -58,7 +60,7 @@ int64_t stats_report_due(const struct session *session)
 void stats_report_bytes(struct session *session)
 {
     struct counter_list list = counter_list_of(session);
-    int64_t total = 0;
+    int64_t totals[2] = {0};
 
     if (!session->unreported_since)
         return;
@@ -68,12 +70,13 @@ void stats_report_bytes(struct session *session)
 
             for (size_t index = 0; *bytes != 0 && index < list.count; index++)
                 counter_add_shared(&list.items[index]->bytes[side][path], *bytes);
-            total += *bytes;
+            totals[side] += *bytes;
             *bytes = 0;
         }
     }
-    session->state.rate =
-        (float)(total * 1000) / (float)MAX(session->loop->now - session->unreported_since, 1);
+    client_count_bytes(session, totals);
+    session->state.rate = (float)((totals[CLIENT] + totals[BACKEND]) * 1000) /
+                          (float)MAX(session->loop->now - session->unreported_since, 1);
     session->unreported_since = 0;
 }
 
@@ -89,6 +92,7 @@ void stats_report_fast_bytes(struct session *session, const int64_t bytes[2])
         for (size_t index = 0; index < list.count; index++)
             counter_add_shared(&list.items[index]->bytes[side][PATH_FAST], bytes[side]);
     }
+    client_count_bytes(session, bytes);
     if (session->unreported_since && elapsed > 0)
         session->state.rate = (float)(total * 1000) / (float)elapsed;
     session->unreported_since = total > 0 ? session->loop->now : 0;
@@ -193,6 +197,7 @@ void stats_close(struct session *session)
 {
     struct counter_list list = counter_list_of(session);
 
+    client_count_ending(session);
     stats_report_bytes(session);
     for (size_t index = 0; index < list.count; index++)
         counter_add_shared(&list.items[index]->closed[session->state.reason], 1);

@@ -26,6 +26,7 @@ enum message_type {
     MESSAGE_COMMIT = 12,
     MESSAGE_FAST_PATH = 13,
     MESSAGE_FAST_DEVICE = 14,
+    MESSAGE_BAN = 16,
     MESSAGE_TYPES
 };
 

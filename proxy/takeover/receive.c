@@ -12,6 +12,7 @@
 #include "control/socket_path.h"
 #include "membership/backend_source.h"
 #include "session/arming.h"
+#include "takeover/bans.h"
 #include "takeover/channel.h"
 #include "takeover/counts.h"
 #include "takeover/messages.h"
@@ -363,11 +364,17 @@ static bool handle_counts(struct takeover_receiver *receiver, struct fields *fie
     return true;
 }
 
+static bool handle_ban(struct takeover_receiver *receiver, struct fields *fields)
+{
+    return takeover_receive_ban(fields, &receiver->instance->shared.bans);
+}
+
 typedef bool message_handler(struct takeover_receiver *receiver, struct fields *fields);
 
 static message_handler *const offer_handlers[MESSAGE_TYPES] = {
     [MESSAGE_DESCRIPTORS] = handle_descriptors,
     [MESSAGE_BINDING] = handle_binding,
+    [MESSAGE_BAN] = handle_ban,
     [MESSAGE_POOL] = handle_pool,
     [MESSAGE_BACKEND] = handle_backend,
     [MESSAGE_FAST_PATH] = handle_fast_path,

@@ -18,6 +18,7 @@
 #include "control/listening.h"
 #include "host/notify.h"
 #include "session/arming.h"
+#include "takeover/bans.h"
 #include "takeover/channel.h"
 #include "takeover/counts.h"
 #include "takeover/messages.h"
@@ -253,6 +254,7 @@ static void offer(struct takeover_sender *sender)
         offer_fast_path(sender);
     STAILQ_FOREACH (binding, &instance->bindings.all, link)
         offer_binding(sender, binding);
+    takeover_send_bans(&sender->channel, &instance->shared.bans);
     bool is_ready = !memberships_find_unready(&instance->memberships);
     TAILQ_FOREACH (membership, &instance->memberships.all, link) {
         char name[TEXT_LINE_SIZE];

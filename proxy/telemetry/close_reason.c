@@ -27,6 +27,7 @@ const struct close_reason_info close_reasons[CLOSE_REASON_COUNT] = {
     [CLOSE_NOT_REDIRECTED] = {"not_redirected", "proxy", false,
                               "the client connected straight to the listener"},
     [CLOSE_DENIED] = {"denied", "proxy", false, "an access rule refused the client"},
+    [CLOSE_BANNED] = {"banned", "proxy", false, "an operator has banned the client"},
     [CLOSE_CLIENT_LIMIT] = {"client_limit", "proxy", false, "the client had too many sessions"},
     [CLOSE_CLIENT_RATE] = {"client_rate", "proxy", false, "the client connected too often"},
     [CLOSE_LISTENER_FULL] = {"listener_full", "proxy", false, "the listener had too many sessions"},

@@ -156,7 +156,8 @@ static int set_up(struct worker *worker, const char **step)
     int error = mailbox_open(&worker->loop.mailbox);
 
     worker->loop.scratch = malloc(SCRATCH_SIZE);
-    if (error || !worker->loop.scratch)
+    worker->loop.top_clients = top_clients_create();
+    if (error || !worker->loop.scratch || !worker->loop.top_clients)
         return error ? error : -ENOMEM;
     *step = io_engine_name(worker->workers->engine);
     error = io_open(&worker->loop.io, worker->workers->engine, worker->workers->sqpoll);
@@ -217,6 +218,7 @@ void worker_free(struct worker *worker)
     if (worker->loop.route_fd >= 0)
         close(worker->loop.route_fd);
     free(worker->loop.scratch);
+    free(worker->loop.top_clients);
     free(worker);
 }
 
