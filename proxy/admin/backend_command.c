@@ -7,7 +7,7 @@
 #include "admin/target.h"
 #include "admin/values.h"
 #include "base/text.h"
-#include "membership/backend_source.h"
+#include "membership/member.h"
 
 /* What the operator asks to set. */
 struct change {
@@ -35,29 +35,6 @@ static bool parse_change(const char *const *words, struct change *change)
         if (strcmp(words[0], verbs[index]) == 0)
             *change = (struct change){CHANGE_STATE, (enum admin_state)index, 0};
     return change->kind == CHANGE_STATE && !words[1];
-}
-
-/* A walk over the members that the target covers, in every pool; over all if `target` is NULL. */
-struct search {
-    const struct memberships *memberships;
-    const struct target *target;
-    size_t next_membership;
-    struct member_walk walk;
-};
-
-static struct member *search_next(struct search *search)
-{
-    for (;;) {
-        struct member *member = search->walk.membership ? member_walk_next(&search->walk) : NULL;
-
-        if (member && (!search->target || target_covers(search->target, member->backend)))
-            return member;
-        if (!member && search->next_membership == memberships_count(search->memberships))
-            return NULL;
-        if (!member)
-            search->walk = (struct member_walk){
-                .membership = memberships_at(search->memberships, search->next_membership++)};
-    }
 }
 
 static void apply(struct member *member, const struct change *change)
@@ -135,34 +112,28 @@ static struct admin_reply *list_backends(struct instance *instance, const struct
     return &list->reply;
 }
 
-static json_t *unknown_target_error(const struct memberships *memberships,
-                                    const struct target *target, const char *word)
-{
-    struct suggestion suggestion = {.typed = target->name};
-    struct search search = {.memberships = memberships};
-
-    for (const struct member *member; (member = search_next(&search));)
-        if (!target->upstream || target->upstream == member->membership->upstream)
-            suggestion_offer(&suggestion, member->backend->name);
-    if (suggestion.nearest)
-        return admin_error("there is no backend %s; did you mean %s?", word, suggestion.nearest);
-    return admin_error("there is no backend %s; millrace ctl backend lists them", word);
-}
-
+/* A pool's name alone only lists: an order for all its backends would take it out of service. */
 json_t *admin_backend(struct admin_request *request, const char *const *words)
 {
     struct memberships *memberships = &request->instance->memberships;
     struct target target = target_parse(request->instance, words[0] ? words[0] : "");
-    struct search search = {.memberships = memberships, .target = words[0] ? &target : NULL};
+    struct target_search search = {memberships, .target = words[0] ? &target : NULL};
+    char problem[TEXT_LINE_SIZE];
     struct change change;
 
     if (!parse_change(words + (words[0] != NULL), &change))
         return admin_error("after the backend, give drain, disable, enable, or weight and a number "
                            "from 1 to 1000 or reset");
-    struct member *member = search_next(&search);
-    if (!member && words[0])
-        return unknown_target_error(memberships, &target, words[0]);
-    for (; member && change.kind != CHANGE_NONE; member = search_next(&search))
+    if (words[0] && !target_exists(&target, memberships, problem)) {
+        target = (struct target){target_find_pool(memberships, words[0]), .is_whole_pool = true};
+        if (!target.upstream)
+            return admin_error("%s", problem);
+        if (change.kind != CHANGE_NONE)
+            return admin_error("%s is a pool; give %s for one of its backends, as %s/NAME",
+                               words[0], words[1], words[0]);
+    }
+    for (struct member *member;
+         change.kind != CHANGE_NONE && (member = target_search_next(&search));)
         apply(member, &change);
     memberships_refresh(memberships);
     request->reply(request, list_backends(request->instance, search.target));

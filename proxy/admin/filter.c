@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "admin/request.h"
+#include "net/socket.h"
 #include "telemetry/fast_status.h"
 
 /* What the parser of a key works on. */
@@ -56,18 +57,10 @@ static const char *parse_client(const struct parsing *parsing, const char *value
     return prefix_parse(&parsing->filter->client, value);
 }
 
-static int find_word(const char *value, const char *const *words)
-{
-    for (int index = 0; words[index]; index++)
-        if (strcmp(words[index], value) == 0)
-            return index;
-    return -1;
-}
-
 static const char *parse_state(const struct parsing *parsing, const char *value)
 {
     snprintf(parsing->filter->state, RECORD_NAME_SIZE, "%s", value);
-    return find_word(value, record_states) >= 0
+    return admin_find_word(value, record_states) >= 0
                ? NULL
                : "write preread, queued, connecting, open or half_closed";
 }
@@ -94,12 +87,18 @@ static const char *parse_min_rate(const struct parsing *parsing, const char *val
     return parsing->filter->min_rate >= 0 ? NULL : "write a number of bytes a second";
 }
 
+static const char *parse_outgoing_port(const struct parsing *parsing, const char *value)
+{
+    parsing->filter->outgoing_port = admin_parse_below(value, UINT16_MAX + 1);
+    return parsing->filter->outgoing_port > 0 ? NULL : "write a port, from 1 to 65535";
+}
+
 static const char *parse_sort(const struct parsing *parsing, const char *value)
 {
-    int key = find_word(value, (const char *[]){"age", "rate", "bytes", NULL});
+    int key = admin_find_word(value, (const char *[]){"age", "rate", "bytes", "queued", NULL});
 
     parsing->filter->sort = (enum sort_key)MAX(key, 0);
-    return key >= 0 ? NULL : "write age, rate or bytes";
+    return key >= 0 ? NULL : "write age, rate, bytes or queued";
 }
 
 static const char *parse_limit(const struct parsing *parsing, const char *value)
@@ -124,6 +123,7 @@ static const struct key {
     {"fast_path", parse_fast_path, true},
     {"worker", parse_worker, true},
     {"min_rate", parse_min_rate, true},
+    {"outgoing_port", parse_outgoing_port, true},
     {"sort", parse_sort, false},
     {"limit", parse_limit, false},
 };
@@ -149,8 +149,9 @@ bool filter_parse(struct filter *filter, const struct instance *instance, const 
     for (; *words; words++) {
         const struct key *key = find_key(*words);
         const char *value = strchr(*words, '=') ? strchr(*words, '=') + 1 : *words;
-        const char *remedy = "the filters are id, listener, pool, backend, client, sni, state, "
-                             "fast_path, worker and min_rate; sessions also takes sort and limit";
+        const char *remedy =
+            "the filters are id, listener, pool, backend, client, sni, state, "
+            "fast_path, worker, min_rate and outgoing_port; sessions also takes sort and limit";
 
         if (key && (given[key - keys] || !*value))
             remedy = "give each filter once, with a value";
@@ -180,5 +181,34 @@ bool filter_matches(const struct filter *filter, const struct session_record *re
            (!filter->has_target || target_covers(&filter->target, backend)) &&
            (filter->fast_status < 0 || filter->fast_status == record->fast_status) &&
            (filter->worker < 0 || filter->worker == record->worker) &&
-           record->rate >= filter->min_rate && prefix_contains(&filter->client, &record->client);
+           record->rate >= filter->min_rate && prefix_contains(&filter->client, &record->client) &&
+           (!filter->outgoing_port ||
+            (record->fds[BACKEND] >= 0 &&
+             socket_local(record->fds[BACKEND]).port == filter->outgoing_port));
+}
+
+bool filter_names_exist(const struct filter *filter, const struct instance *instance,
+                        char problem[TEXT_LINE_SIZE])
+{
+    const char *listener = filter->names[RECORD_LISTENER];
+    const char *pool = filter->names[RECORD_POOL];
+    const struct target *target = &filter->target;
+
+    if (*listener && !snapshot_find_named(instance->snapshot, listener)) {
+        text_print(problem, "there is no listener %s; millrace ctl status lists them", listener);
+        return false;
+    }
+    if (*pool && !target_find_pool(&instance->memberships, pool)) {
+        text_print(problem, "there is no pool %s; millrace ctl status lists them", pool);
+        return false;
+    }
+    if (!filter->has_target || target_exists(target, &instance->memberships, problem))
+        return true;
+    if (!target->upstream && target_find_pool(&instance->memberships, target->name))
+        text_print(problem, "there is no backend %s; for that pool, write pool=%s", target->name,
+                   target->name);
+    else if (!target->upstream && !prefix_parse(&(struct prefix){0}, target->name))
+        text_print(problem, "there is no backend %s; for a client, write client=%s", target->name,
+                   target->name);
+    return false;
 }

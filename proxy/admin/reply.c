@@ -51,6 +51,15 @@ enum reply_progress reply_open_array(struct evbuffer *output, json_t *object, co
     return REPLY_FAILED;
 }
 
+enum reply_progress reply_open_array_once(struct evbuffer *output, json_t **object,
+                                          const char *name)
+{
+    json_t *taken = *object;
+
+    *object = NULL;
+    return reply_open_array(output, taken, name);
+}
+
 enum reply_progress reply_add_element(struct evbuffer *output, json_t *value, size_t *count)
 {
     if ((*count)++ == 0 || reply_add_text(output, ",") == REPLY_MORE)

@@ -24,11 +24,14 @@ enum reply_progress reply_fill(struct admin_reply *reply, struct evbuffer *outpu
 /* Frees a reply, finished or not. Takes NULL too. */
 void reply_destroy(struct admin_reply *reply);
 
-/* The next three write JSON in parts, and return REPLY_MORE or REPLY_FAILED. They free the
+/* The next four write JSON in parts, and return REPLY_MORE or REPLY_FAILED. They free the
  * value, which may be NULL after a failed allocation. */
 
 /* Writes an object up to the opening bracket of a last member, an array of that name. */
 enum reply_progress reply_open_array(struct evbuffer *output, json_t *object, const char *name);
+/* The same for an object that the reply has kept for its first step. Sets `*object` to NULL. */
+enum reply_progress reply_open_array_once(struct evbuffer *output, json_t **object,
+                                          const char *name);
 /* Writes an element of the open array, and counts it. Zero `count` before the first. */
 enum reply_progress reply_add_element(struct evbuffer *output, json_t *value, size_t *count);
 /* Writes the text as it is. */

@@ -2,6 +2,7 @@
 #include "admin/request.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/text.h"
 
@@ -21,4 +22,12 @@ int64_t admin_parse_below(const char *word, int64_t limit)
     int64_t number = strtoll(word, NULL, 10);
 
     return *word && text_consists_of(word, DIGITS) && number < limit ? number : -1;
+}
+
+int admin_find_word(const char *word, const char *const *choices)
+{
+    for (int index = 0; choices[index]; index++)
+        if (strcmp(choices[index], word) == 0)
+            return index;
+    return -1;
 }

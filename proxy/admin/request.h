@@ -39,6 +39,16 @@ admin_handler admin_backend;
 admin_handler admin_sessions;
 /* Resets the sessions that match a filter, and answers with their count. */
 admin_handler admin_kill;
+/* Lists the top clients, once the workers have answered. */
+admin_handler admin_clients;
+/* Bans a network, and answers once the workers have ended its sessions. */
+admin_handler admin_ban;
+/* Lifts a ban. */
+admin_handler admin_unban;
+/* Streams the bans that are in force. */
+admin_handler admin_bans;
+/* Lists the commands, or describes one. It needs no `request`. */
+admin_handler admin_help;
 /* Reloads the config, and answers with the errors that this logged. */
 admin_handler admin_reload;
 /* Starts the shutdown, unless it has begun. */
@@ -52,3 +62,5 @@ admin_handler admin_takeover;
 PRINTF_LIKE(1) json_t *admin_error(const char *format, ...);
 /* Parses a decimal number. -1 unless the word is only digits, and below `limit`. */
 int64_t admin_parse_below(const char *word, int64_t limit);
+/* The index of the word among `choices`, which end with NULL; or -1. */
+int admin_find_word(const char *word, const char *const *choices);

@@ -7,47 +7,47 @@
 #include <string.h>
 
 #include "admin/filter.h"
-#include "admin/request.h"
+#include "admin/networks.h"
 #include "admin/values.h"
+#include "admin/worker_query.h"
 #include "base/array.h"
-#include "base/clock.h"
-#include "base/memory_budget.h"
-#include "worker/listing.h"
+#include "net/socket.h"
 
-#define WORKER_TIMEOUT_MS 2000 /* for a stalled worker; less than a client waits */
 #define RESERVE_STEP (4 * KIB)
-#define RECORD_OVERHEAD 48  /* malloc's, and pointers to it while arrays grow and are sorted */
+#define ROW_OVERHEAD 48     /* malloc's, and pointers to it while arrays grow and are sorted */
 #define LARGEST_PRUNED 1000 /* a worker sorts twice that many without a noticeable pause */
 
-/* Copies of records, and what is reserved for them. */
+/* A session in a listing, with as much of its record as is in use. */
+struct row {
+    int64_t sort_value;
+    struct socket_figures legs[2]; /* by side */
+    struct peer outgoing;          /* our end of the backend's connection */
+    _Alignas(struct session_record) char record[];
+};
+
+/* Rows, and what is reserved for them. */
 struct rows {
-    struct session_record **records;
+    struct row **items;
     size_t count;
     int64_t used;     /* bytes */
     int64_t reserved; /* bytes, from the memory budget */
 };
 
-/* One worker's part of a query. Only that worker touches its results until `is_done`. */
-struct subquery {
-    struct session_visitor visitor;
-    struct query *query;
-    struct rows rows;
-    int64_t matched;
-    bool lacks_memory;
-    bool is_done;
+/* A ctl sessions or a ctl kill. */
+struct session_query {
+    struct worker_query query;
+    struct filter filter;
+    char unknown_name[TEXT_LINE_SIZE]; /* what to say if nothing matches; or empty */
 };
 
-/* A command that waits for the workers. It is answered when all are done or at the deadline, and
- * freed only when all are done. */
-struct query {
-    struct admin_request *request; /* NULL once it has been answered, or its client is gone */
-    struct filter filter;
-    bool kills;
-    struct event *deadline;
-    size_t pending; /* subqueries that are not done */
-    size_t subquery_count;
-    bool is_answered;
-    struct subquery subqueries[];
+/* One worker's results. */
+struct session_part {
+    struct subquery subquery;
+    struct rows rows;
+    int64_t matched;
+    bool is_pruned;
+    int64_t lowest_kept; /* the sort value of the last row at the latest pruning */
+    bool lacks_memory;
 };
 
 /* The reply of ctl sessions. */
@@ -58,19 +58,23 @@ struct listing {
     size_t written;
 };
 
-static _Atomic int64_t all_reserved;
-static size_t unanswered;
+static const struct session_record *record_of(const struct row *row)
+{
+    return (const void *)row->record;
+}
 
-/* Listings together take half of what is available at most, so that unread ones leave room for a
- * reload. */
+static int64_t cost_of(const struct session_record *record)
+{
+    return (int64_t)sizeof(struct row) + record->size + ROW_OVERHEAD;
+}
+
 static bool reserve(struct rows *rows, int64_t bytes)
 {
     if (rows->used + bytes > rows->reserved) {
         int64_t more = roundup(bytes, RESERVE_STEP);
 
-        if (all_reserved + more > memory_budget_available() || !memory_budget_reserve(more))
+        if (!worker_query_reserve(more))
             return false;
-        all_reserved += more;
         rows->reserved += more;
     }
     rows->used += bytes;
@@ -80,79 +84,133 @@ static bool reserve(struct rows *rows, int64_t bytes)
 static void truncate_rows(struct rows *rows, size_t count)
 {
     while (rows->count > count) {
-        struct session_record *record = rows->records[--rows->count];
+        struct row *row = rows->items[--rows->count];
 
-        rows->used -= record->size + RECORD_OVERHEAD;
-        free(record);
+        rows->used -= cost_of(record_of(row));
+        free(row);
     }
 }
 
 static void clear_rows(struct rows *rows)
 {
     truncate_rows(rows, 0);
-    free(rows->records);
-    memory_budget_release(rows->reserved);
-    all_reserved -= rows->reserved;
+    free(rows->items);
+    worker_query_release(rows->reserved);
     *rows = (struct rows){0};
 }
 
-static int64_t sort_value(const struct session_record *record, enum sort_key key)
+static int compare_rows(const void *first, const void *second)
 {
-    if (key == SORT_AGE)
-        return record->duration_ms - record->taken_at;
-    return key == SORT_RATE ? record->rate : record->bytes[CLIENT] + record->bytes[BACKEND];
-}
-
-static int compare_records(const void *first, const void *second, void *key)
-{
-    int64_t left = sort_value(*(struct session_record *const *)first, *(enum sort_key *)key);
-    int64_t right = sort_value(*(struct session_record *const *)second, *(enum sort_key *)key);
+    int64_t left = (*(struct row *const *)first)->sort_value;
+    int64_t right = (*(struct row *const *)second)->sort_value;
 
     return (left < right) - (left > right);
 }
 
-/* Sorts the records, and keeps as many as the filter allows. */
-static void sort_and_limit(struct rows *rows, struct filter *filter)
+/* Sorts the rows, and keeps as many as the filter allows. */
+static void sort_and_limit(struct rows *rows, const struct filter *filter)
 {
     if (rows->count > 1)
-        qsort_r(rows->records, rows->count, sizeof(struct session_record *), compare_records,
-                &filter->sort);
+        qsort(rows->items, rows->count, sizeof(struct row *), compare_rows);
     truncate_rows(rows, filter->limit < 0 ? MOST_LISTED : (size_t)filter->limit);
 }
 
-/* Adds a copy of the record. False if there is no memory for it. */
-static bool keep(struct rows *rows, const struct session_record *record, struct filter *filter)
+/* The sockets of a fast session stopped at the switch, and know nothing of what came after. */
+static void inspect_legs(struct row *row, const struct session_record *record)
 {
-    /* Pruning keeps a short listing, such as top's, cheap with any number of sessions. */
-    if (filter->limit >= 0 && filter->limit <= LARGEST_PRUNED &&
-        rows->count > 2 * (size_t)filter->limit)
-        sort_and_limit(rows, filter);
-    if (!reserve(rows, record->size + RECORD_OVERHEAD))
-        return false;
-    struct session_record **records =
-        array_grow(rows->records, rows->count, sizeof(struct session_record *));
-    if (!records)
-        return false;
-    rows->records = records;
-    struct session_record *copy = malloc(record->size);
-    if (copy)
-        records[rows->count++] = memcpy(copy, record, record->size);
-    return copy;
+    for (enum side side = CLIENT; side <= BACKEND; side++)
+        row->legs[side] =
+            socket_figures(record->fast_status == FAST_STATUS_ON ? -1 : record->fds[side]);
 }
 
-static enum close_reason visit(struct session_visitor *visitor, const struct session_record *record,
-                               const struct backend *backend)
+static int64_t sort_value(const struct row *row, const struct session_record *record,
+                          enum sort_key key)
 {
-    struct subquery *subquery = CONTAINER_OF(visitor, struct subquery, visitor);
-    struct query *query = subquery->query;
+    int64_t queued = 0;
 
-    if (!filter_matches(&query->filter, record, backend))
+    if (key == SORT_AGE)
+        return record->duration_ms - record->taken_at;
+    if (key != SORT_QUEUED)
+        return key == SORT_RATE ? record->rate : record->bytes[CLIENT] + record->bytes[BACKEND];
+    for (enum side side = CLIENT; side <= BACKEND; side++)
+        queued +=
+            (int64_t)MAX(row->legs[side].send_queue, 0) + MAX(row->legs[side].receive_queue, 0);
+    return queued;
+}
+
+/* Adds a copy of the row and its record. False if there is no memory for it. */
+static bool append(struct rows *rows, const struct row *row, const struct session_record *record)
+{
+    struct row **items = reserve(rows, cost_of(record))
+                             ? array_grow(rows->items, rows->count, sizeof(struct row *))
+                             : NULL;
+
+    if (!items)
+        return false;
+    rows->items = items;
+    struct row *copy = malloc(sizeof(*copy) + record->size);
+    if (!copy)
+        return false;
+    *copy = *row;
+    memcpy(copy->record, record, record->size);
+    items[rows->count++] = copy;
+    return true;
+}
+
+/* Pruning keeps a short listing, such as top's, cheap with any number of sessions: the kernel is
+ * not asked about one that has no chance of being shown. */
+static void keep(struct session_part *part, const struct session_record *record,
+                 const struct filter *filter)
+{
+    struct rows *rows = &part->rows;
+    struct row row = {0};
+
+    if (filter->limit <= LARGEST_PRUNED && filter->limit > 0 &&
+        rows->count > 2 * (size_t)filter->limit) {
+        sort_and_limit(rows, filter);
+        part->is_pruned = true;
+        part->lowest_kept = rows->items[rows->count - 1]->sort_value;
+    }
+    if (filter->sort == SORT_QUEUED)
+        inspect_legs(&row, record);
+    row.sort_value = sort_value(&row, record, filter->sort);
+    if (part->is_pruned && row.sort_value <= part->lowest_kept)
+        return;
+    if (filter->sort != SORT_QUEUED)
+        inspect_legs(&row, record);
+    if (record->fds[BACKEND] >= 0)
+        row.outgoing = socket_local(record->fds[BACKEND]);
+    part->lacks_memory = !append(rows, &row, record);
+}
+
+static const struct filter *filter_of(const struct session_part *part)
+{
+    return &((struct session_query *)part->subquery.query)->filter;
+}
+
+static enum close_reason kill_if_matching(struct session_visitor *visitor,
+                                          const struct session_record *record,
+                                          const struct backend *backend)
+{
+    struct session_part *part = (struct session_part *)visitor;
+    bool matches = filter_matches(filter_of(part), record, backend);
+
+    part->matched += matches;
+    return matches ? CLOSE_KILLED : VISITOR_KEEP;
+}
+
+static enum close_reason list_if_matching(struct session_visitor *visitor,
+                                          const struct session_record *record,
+                                          const struct backend *backend)
+{
+    struct session_part *part = (struct session_part *)visitor;
+    const struct filter *filter = filter_of(part);
+
+    if (!filter_matches(filter, record, backend))
         return VISITOR_KEEP;
-    subquery->matched++;
-    if (query->kills)
-        return CLOSE_KILLED;
-    if (!subquery->lacks_memory && subquery->rows.count < MOST_LISTED)
-        subquery->lacks_memory = !keep(&subquery->rows, record, &query->filter);
+    part->matched++;
+    if (!part->lacks_memory && filter->limit != 0 && part->rows.count < MOST_LISTED)
+        keep(part, record, filter);
     return VISITOR_KEEP;
 }
 
@@ -179,17 +237,47 @@ static json_t *report_session(const struct session_record *record)
     return report;
 }
 
+static json_t *report_figure(int figure)
+{
+    return figure < 0 ? json_null() : json_integer(figure);
+}
+
+static json_t *report_leg(const struct socket_figures *leg)
+{
+    if (leg->receive_queue < 0)
+        return json_null();
+    json_t *report = json_object();
+    set_value(report, "rtt_seconds",
+              leg->round_trip_us < 0 ? json_null() : json_real(leg->round_trip_us / 1e6));
+    set_value(report, "retransmissions", report_figure(leg->retransmissions));
+    set_value(report, "send_queue", report_figure(leg->send_queue));
+    set_value(report, "receive_queue", report_figure(leg->receive_queue));
+    return report;
+}
+
+static json_t *report_row(const struct row *row)
+{
+    json_t *report = report_session(record_of(row));
+    size_t ip_size = peer_ip_size(row->outgoing.kind);
+    struct prefix host = prefix_around(&row->outgoing, (uint8_t)(8 * ip_size));
+    char text[NETWORK_TEXT_SIZE];
+
+    set_text(report, "outgoing_address", ip_size ? network_format(&host, text) : NULL);
+    set_value(report, "outgoing_port", report_figure(row->outgoing.port ?: -1));
+    set_value(report, "client_leg", report_leg(&row->legs[CLIENT]));
+    set_value(report, "backend_leg", report_leg(&row->legs[BACKEND]));
+    return report;
+}
+
 static enum reply_progress write_session(struct admin_reply *reply, struct evbuffer *output)
 {
     struct listing *listing = (struct listing *)reply;
-    json_t *head = listing->head;
 
-    listing->head = NULL;
-    if (head)
-        return reply_open_array(output, head, "sessions");
+    if (listing->head)
+        return reply_open_array_once(output, &listing->head, "sessions");
     if (listing->written == listing->rows.count)
         return reply_close(output);
-    return reply_add_element(output, report_session(listing->rows.records[listing->written]),
+    return reply_add_element(output, report_row(listing->rows.items[listing->written]),
                              &listing->written);
 }
 
@@ -202,148 +290,127 @@ static void destroy_listing(struct admin_reply *reply)
     free(listing);
 }
 
-/* Moves the records of the subqueries that are done into `all`. False if memory was short. */
-static bool merge_subqueries(struct query *query, struct rows *all)
+static void clear_part(struct subquery *part)
 {
-    struct subquery *end = query->subqueries + query->subquery_count;
+    clear_rows(&((struct session_part *)part)->rows);
+}
+
+/* Moves the rows of the parts that are done into `all`. False if memory was short. */
+static bool merge_parts(const struct worker_query *query, struct rows *all)
+{
     size_t count = 0;
 
-    for (const struct subquery *subquery = query->subqueries; subquery < end; subquery++) {
-        if (subquery->is_done && subquery->lacks_memory)
+    for (size_t worker = 0; worker < query->part_count; worker++) {
+        const struct session_part *part = worker_query_result(query, worker);
+
+        if (part && part->lacks_memory)
             return false;
-        count += subquery->is_done ? subquery->rows.count : 0;
+        count += part ? part->rows.count : 0;
     }
-    if (!(all->records = calloc(count + 1, sizeof(struct session_record *))))
+    if (!(all->items = calloc(count + 1, sizeof(struct row *))))
         return false;
-    for (struct subquery *subquery = query->subqueries; subquery < end; subquery++) {
-        if (!subquery->is_done)
+    for (size_t worker = 0; worker < query->part_count; worker++) {
+        struct session_part *part = worker_query_result(query, worker);
+
+        if (!part)
             continue;
-        for (size_t index = 0; index < subquery->rows.count; index++)
-            all->records[all->count++] = subquery->rows.records[index];
-        all->used += subquery->rows.used;
-        all->reserved += subquery->rows.reserved;
-        free(subquery->rows.records);
-        subquery->rows = (struct rows){0};
+        for (size_t index = 0; index < part->rows.count; index++)
+            all->items[all->count++] = part->rows.items[index];
+        all->used += part->rows.used;
+        all->reserved += part->rows.reserved;
+        free(part->rows.items);
+        part->rows = (struct rows){0};
     }
     return true;
 }
 
-/* Makes the reply of ctl sessions. Takes ownership of `head`. */
-static struct admin_reply *list_sessions(struct query *query, json_t *head, int64_t matched)
+static int64_t count_matches(const struct worker_query *query)
 {
-    struct listing *listing = head ? calloc(1, sizeof(*listing)) : NULL;
+    int64_t matched = 0;
 
-    if (!listing || !merge_subqueries(query, &listing->rows)) {
+    for (size_t worker = 0; worker < query->part_count; worker++) {
+        const struct session_part *part = worker_query_result(query, worker);
+
+        matched += part ? part->matched : 0;
+    }
+    return matched;
+}
+
+/* A name that is gone is no error here: a script may wait for its last session to end. */
+static struct admin_reply *list_sessions(struct worker_query *query, json_t *head)
+{
+    const struct session_query *asked = (struct session_query *)query;
+    struct listing *listing = head ? calloc(1, sizeof(*listing)) : NULL;
+    int64_t matched = count_matches(query);
+
+    if (!listing || !merge_parts(query, &listing->rows)) {
         free(listing);
         json_decref(head);
         return reply_from_json(admin_error(
             "there is not enough memory to list %ld sessions; add a filter, or limit=100",
             (long)matched));
     }
+    set_number(head, "matched", matched);
+    if (matched == 0 && *asked->unknown_name)
+        set_text(head, "warning", asked->unknown_name);
     listing->reply = (struct admin_reply){write_session, destroy_listing};
     listing->head = head;
-    sort_and_limit(&listing->rows, &query->filter);
+    sort_and_limit(&listing->rows, &asked->filter);
     return &listing->reply;
 }
 
-static struct admin_reply *make_reply(struct query *query)
+/* Sessions may outlive their listener, pool or backend, so a name is unknown only if none has it.
+ */
+static struct admin_reply *report_kill(struct worker_query *query, json_t *head)
 {
-    json_t *head = json_object();
-    int64_t matched = 0;
+    const struct session_query *asked = (struct session_query *)query;
+    int64_t killed = count_matches(query);
 
-    for (size_t index = 0; index < query->subquery_count; index++)
-        matched += query->subqueries[index].is_done ? query->subqueries[index].matched : 0;
-    set_number(head, query->kills ? "killed" : "matched", matched);
-    if (query->pending > 0)
-        set_number(head, "stalled_workers", (int64_t)query->pending);
-    if (!query->kills)
-        return list_sessions(query, head, matched);
-    if (matched > 0)
-        log_info("an operator has killed sessions: %ld", (long)matched);
-    else if (*query->filter.id && query->pending == 0)
+    set_number(head, "killed", killed);
+    if (killed > 0)
+        log_info("an operator has killed sessions: %ld", (long)killed);
+    else if (*asked->unknown_name)
+        set_text(head, "error", asked->unknown_name);
+    else if (*asked->filter.id && query->pending == 0)
         set_text(head, "error", "there is no session with that id");
     return reply_from_json(head);
 }
 
-/* Answers the query unless it has been, and frees the records of the subqueries that are done. */
-static void answer(struct query *query)
+static json_t *start(struct admin_request *request, const char *const *words, bool kills)
 {
-    struct admin_request *request = query->request;
-
-    unanswered -= !query->is_answered;
-    query->is_answered = true;
-    query->request = NULL;
-    if (request) {
-        request->backlink = NULL;
-        request->reply(request, make_reply(query));
-    }
-    for (size_t index = 0; index < query->subquery_count; index++)
-        if (query->subqueries[index].is_done)
-            clear_rows(&query->subqueries[index].rows);
-}
-
-static void on_deadline(int fd, short events, void *query)
-{
-    (void)fd, (void)events;
-    answer(query);
-}
-
-static void on_done(struct message *message, void *receiver)
-{
-    struct subquery *done = CONTAINER_OF(message, struct subquery, visitor.done);
-    struct query *query = done->query;
-
-    (void)receiver;
-    done->is_done = true;
-    if (--query->pending > 0)
-        return;
-    answer(query);
-    event_free(query->deadline);
-    free(query);
-}
-
-static json_t *start_query(struct admin_request *request, const char *const *words, bool kills)
-{
-    const struct workers *workers = &request->instance->workers;
+    static const struct worker_query_kind kinds[] = {{sizeof(struct session_query),
+                                                      sizeof(struct session_part),
+                                                      {.visit = list_if_matching},
+                                                      list_sessions,
+                                                      clear_part},
+                                                     {sizeof(struct session_query),
+                                                      sizeof(struct session_part),
+                                                      {.visit = kill_if_matching},
+                                                      report_kill,
+                                                      NULL}};
     char problem[TEXT_LINE_SIZE];
     struct filter filter;
+    json_t *refusal;
 
     if (!filter_parse(&filter, request->instance, words, problem))
         return admin_error("%s", problem);
     if (kills && (!filter.is_selective || filter.limit >= 0))
         return admin_error("kill takes an id, a backend or other filters, and no limit");
-    if (unanswered == ADMIN_MOST_WAITING) {
-        json_t *refusal = admin_error("too many commands wait for the workers; try again");
-
-        set_value(refusal, "busy", json_true());
+    struct session_query *query =
+        (struct session_query *)worker_query_create(request, &kinds[kills], &refusal);
+    if (!query)
         return refusal;
-    }
-    struct query *query = malloc(sizeof(*query) + workers->count * sizeof(struct subquery));
-    struct event *deadline =
-        query ? evtimer_new(request->instance->base, on_deadline, query) : NULL;
-    if (!deadline) {
-        free(query);
-        return NULL;
-    }
-    *query =
-        (struct query){request, filter, kills, deadline, workers->count, workers->count, false};
-    unanswered++;
-    request->backlink = &query->request;
-    clock_arm(deadline, WORKER_TIMEOUT_MS);
-    for (size_t index = 0; index < workers->count; index++) {
-        query->subqueries[index] = (struct subquery){
-            .visitor = {.visit = visit, .done = {.deliver = on_done}}, .query = query};
-        worker_list_sessions(workers->all[index], &query->subqueries[index].visitor);
-    }
-    return ADMIN_LATER;
+    query->filter = filter;
+    filter_names_exist(&filter, request->instance, query->unknown_name);
+    return worker_query_start(&query->query);
 }
 
 json_t *admin_sessions(struct admin_request *request, const char *const *words)
 {
-    return start_query(request, words, false);
+    return start(request, words, false);
 }
 
 json_t *admin_kill(struct admin_request *request, const char *const *words)
 {
-    return start_query(request, words, true);
+    return start(request, words, true);
 }

@@ -39,6 +39,20 @@ static json_t *wait_until_empty(struct ctl_client *client, const char *target, j
     return reply;
 }
 
+/* The help needs no running instance. */
+static int show_help(const struct options *options)
+{
+    json_t *reply = admin_help(NULL, options->words + 1);
+    const char *error =
+        reply ? json_string_value(json_object_get(reply, "error")) : "out of memory";
+    int status = error ? command_usage_error(error) : EXIT_SUCCESS;
+
+    if (!error)
+        report_show(reply, options->json);
+    json_decref(reply);
+    return status;
+}
+
 int command_ctl(const struct options *options)
 {
     const char *const *words = options->words;
@@ -53,6 +67,8 @@ int command_ctl(const struct options *options)
         return command_usage_error("--wait goes with backend NAME drain, or disable");
     if (options->timeout && (!options->wait || !config_parse_duration(options->timeout, &timeout)))
         return command_usage_error("--timeout goes with --wait, and takes a duration such as 30s");
+    if (strcmp(words[0], "help") == 0)
+        return show_help(options);
     if (!client_locate(&client, options))
         return EXIT_FAILURE;
     json_t *reply = client_ask(&client, words);

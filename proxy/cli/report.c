@@ -4,12 +4,14 @@
 #include <ctype.h>
 #include <string.h>
 
-#define MAX_COLUMNS 16
+#define MAX_COLUMNS 24
 
-/* Members that are too much for a row of a table; --json has them. */
-static const char *const details[] = {"endings",    "connect_seconds", "duration_seconds",
-                                      "pipes_open", "pipes_lent",      "buffers_lent",
-                                      "backends",   "unresolved"};
+/* Members that are too much for a row of a table, or are part of another's cell; --json has them.
+ */
+static const char *const details[] = {"endings",       "connect_seconds", "duration_seconds",
+                                      "pipes_open",    "pipes_lent",      "buffers_lent",
+                                      "backends",      "unresolved",      "outgoing_address",
+                                      "weight_is_set", "state_seconds",   "last_failure_seconds"};
 
 static bool is_table(const json_t *value)
 {
@@ -66,11 +68,49 @@ static void format_members(json_t *value, char cell[TEXT_LINE_SIZE])
     }
 }
 
+/* Writes a duration in its two largest units, as in 2h05m. */
+static void format_age(double seconds, char cell[TEXT_LINE_SIZE])
+{
+    long whole = (long)CLAMP(seconds, 0, 1e15);
+
+    if (whole < 60)
+        text_print(cell, "%lds", whole);
+    else if (whole < 3600)
+        text_print(cell, "%ldm%02lds", whole / 60, whole % 60);
+    else if (whole < 86400)
+        text_print(cell, "%ldh%02ldm", whole / 3600, whole / 60 % 60);
+    else
+        text_print(cell, "%ldd%02ldh", whole / 86400, whole / 3600 % 24);
+}
+
+/* One leg of a session, as in "rtt=0.25ms retrans=2 sendq=131.0k". Zeroes are left out. */
+static void format_leg(json_t *leg, char cell[TEXT_LINE_SIZE])
+{
+    static const char *const labels[][2] = {
+        {"retransmissions", "retrans"}, {"send_queue", "sendq"}, {"receive_queue", "recvq"}};
+    const json_t *round_trip = json_object_get(leg, "rtt_seconds");
+    char figure[TEXT_LINE_SIZE];
+    char part[TEXT_LINE_SIZE];
+
+    if (json_is_number(round_trip))
+        text_print(cell, "rtt=%.2fms", json_number_value(round_trip) * 1e3);
+    for (size_t index = 0; index < ARRAY_SIZE(labels); index++) {
+        double value = json_number_value(json_object_get(leg, labels[index][0]));
+
+        format_bytes(value, figure);
+        text_print(part, "%s=%s", labels[index][1], figure);
+        if (value > 0)
+            append(cell, " ", part);
+    }
+}
+
 void report_format(json_t *value, const char *name, char cell[TEXT_LINE_SIZE])
 {
     *cell = '\0';
     if (strstr(name, "bytes") == name || strcmp(name, "fast_bytes") == 0)
         format_bytes(report_sum(value), cell);
+    else if (strcmp(name, "client_leg") == 0 || strcmp(name, "backend_leg") == 0)
+        format_leg(value, cell);
     else if (json_is_string(value))
         text_print(cell, "%s", json_string_value(value));
     else if (json_is_number(value))
@@ -81,6 +121,26 @@ void report_format(json_t *value, const char *name, char cell[TEXT_LINE_SIZE])
         format_members(value, cell);
     if (!*cell)
         text_print(cell, "-");
+}
+
+/* Formats a member of a row, with what the members beside it say about it. */
+static void format_cell(const json_t *row, const char *name, char cell[TEXT_LINE_SIZE])
+{
+    const json_t *state_age = json_object_get(row, "state_seconds");
+    const json_t *failure_age = json_object_get(row, "last_failure_seconds");
+    char plain[TEXT_LINE_SIZE];
+
+    report_format(json_object_get(row, name), name, cell);
+    if (strcmp(name, "weight") == 0 && json_is_true(json_object_get(row, "weight_is_set"))) {
+        append(cell, " ", "(ctl)");
+    } else if (strcmp(name, "state") == 0 && json_is_number(state_age)) {
+        format_age(json_number_value(state_age), plain);
+        append(cell, " for ", plain);
+    } else if (strcmp(name, "last_failure") == 0 && json_is_number(failure_age)) {
+        memcpy(plain, cell, strlen(cell) + 1);
+        format_age(json_number_value(failure_age), cell);
+        append(cell, " ago: ", plain);
+    }
 }
 
 /* The columns of a table. */
@@ -138,7 +198,7 @@ static void lay_out_row(struct table *table, json_t *row, FILE *output)
         char cell[TEXT_LINE_SIZE];
 
         if (row)
-            report_format(json_object_get(row, name), name, cell);
+            format_cell(row, name, cell);
         else
             text_print(cell, "%s", name);
         for (char *letter = cell; !row && *letter; letter++)

@@ -12,7 +12,7 @@
 #include "cli/top_view.h"
 
 #define PERIOD_MS 1000
-#define FRAME_ROWS 14 /* the first two lines, and three above each table */
+#define FRAME_ROWS 17 /* the first two lines, and three above each table */
 #define PLAIN_ROWS 20
 
 #define ENTER_SCREEN "\033[?1049h\033[?25l"
@@ -23,22 +23,25 @@
 /* The latest replies. */
 struct top {
     struct ctl_client client;
-    json_t *status;
-    json_t *earlier; /* the status before, for rates */
-    json_t *sessions;
+    struct top_replies replies;
 };
 
+/* The screen does without the clients if that command fails, as it does on an older instance. */
 static bool refresh(struct top *top)
 {
-    json_decref(top->earlier);
-    json_decref(top->sessions);
-    top->earlier = top->status;
-    top->status = client_ask(&top->client, (const char *[]){"status", NULL});
-    top->sessions = top->status
-                        ? client_ask(&top->client, (const char *[]){"sessions", "min_rate=1",
-                                                                    "sort=rate", "limit=50", NULL})
-                        : NULL;
-    return top->sessions;
+    struct top_replies *replies = &top->replies;
+
+    json_decref(replies->earlier);
+    json_decref(replies->clients);
+    json_decref(replies->sessions);
+    *replies = (struct top_replies){.earlier = replies->status};
+    replies->status = client_ask(&top->client, (const char *[]){"status", NULL});
+    if (!replies->status)
+        return false;
+    replies->clients = client_ask(&top->client, (const char *[]){"clients", NULL});
+    replies->sessions = client_ask(
+        &top->client, (const char *[]){"sessions", "min_rate=1", "sort=rate", "limit=50", NULL});
+    return replies->sessions;
 }
 
 static void draw(const struct top *top)
@@ -51,9 +54,8 @@ static void draw(const struct top *top)
     if (!frame)
         return;
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
-    if (top->sessions)
-        top_view_print(frame, top->status, top->earlier, top->sessions,
-                       (size_t)MAX((size.ws_row - FRAME_ROWS) / 4, 2));
+    if (top->replies.sessions)
+        top_view_print(frame, &top->replies, (size_t)MAX((size.ws_row - FRAME_ROWS) / 5, 2));
     else
         fprintf(frame, "%s\n", top->client.problem);
     fclose(frame);
@@ -113,11 +115,12 @@ int command_top(const struct options *options)
     if (works && isatty(STDOUT_FILENO) && tcgetattr(STDIN_FILENO, &original) == 0)
         run_on_terminal(&top, &original);
     else if (works && usleep(PERIOD_MS * 1000) == 0 && (works = refresh(&top)))
-        top_view_print(stdout, top.status, top.earlier, top.sessions, PLAIN_ROWS);
+        top_view_print(stdout, &top.replies, PLAIN_ROWS);
     if (!works)
         text_complain("%s", top.client.problem);
-    json_decref(top.status);
-    json_decref(top.earlier);
-    json_decref(top.sessions);
+    json_decref(top.replies.status);
+    json_decref(top.replies.earlier);
+    json_decref(top.replies.clients);
+    json_decref(top.replies.sessions);
     return works ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -39,7 +39,7 @@ static void add_rates(const struct view *view, json_t *row, json_t *item, json_t
 static void print_rows(const struct view *view, const char *name, json_t *rows)
 {
     size_t count = json_array_size(rows);
-    char title[64];
+    char title[TEXT_LINE_SIZE];
 
     while (json_array_size(rows) > view->most_rows)
         json_array_remove(rows, json_array_size(rows) - 1);
@@ -95,6 +95,16 @@ static json_t *pool_rows(const struct view *view, json_t *pools, json_t *earlier
     return busy;
 }
 
+static json_t *backend_row(json_t *pool, const json_t *backend)
+{
+    json_t *row = json_pack("{sO sO}", "pool", pool, "backend", json_object_get(backend, "name"));
+
+    copy_members(row, backend,
+                 (const char *[]){"state", "state_seconds", "weight", "weight_is_set",
+                                  "last_failure", "last_failure_seconds", NULL});
+    return row;
+}
+
 static json_t *trouble_rows(json_t *pools)
 {
     json_t *rows = json_array();
@@ -107,16 +117,13 @@ static json_t *trouble_rows(json_t *pools)
         json_t *name = json_object_get(pool, "name");
 
         json_array_foreach (json_object_get(pool, "unresolved"), inner, item)
-            json_array_append_new(rows,
-                                  json_pack("{sO sO ss sO}", "pool", name, "backend",
-                                            json_object_get(item, "name"), "state", "unresolved",
-                                            "why", json_object_get(item, "problem")));
+            json_array_append_new(rows, json_pack("{sO sO ss sn sO}", "pool", name, "backend",
+                                                  json_object_get(item, "name"), "state",
+                                                  "unresolved", "weight", "last_failure",
+                                                  json_object_get(item, "problem")));
         json_array_foreach (json_object_get(pool, "backends"), inner, item)
             if (strcmp(json_string_value(json_object_get(item, "state")) ?: "", "up") != 0)
-                json_array_append_new(rows, json_pack("{sO sO sO sO}", "pool", name, "backend",
-                                                      json_object_get(item, "name"), "state",
-                                                      json_object_get(item, "state"), "why",
-                                                      json_object_get(item, "last_failure")));
+                json_array_append_new(rows, backend_row(name, item));
     }
     return rows;
 }
@@ -139,6 +146,16 @@ static json_t *session_rows(json_t *sessions)
     return rows;
 }
 
+static void print_clients(const struct view *view, const json_t *reply)
+{
+    char title[TEXT_LINE_SIZE];
+
+    text_print(title, "top clients, last %.0f s%s",
+               report_sum(json_object_get(reply, "window_seconds")),
+               json_is_true(json_object_get(reply, "estimated")) ? ", estimated" : "");
+    print_rows(view, title, json_copy(json_object_get(reply, "clients")));
+}
+
 static void print_fast_path(const struct view *view, json_t *status, json_t *earlier)
 {
     json_t *feature = json_object_get(status, "fast_path");
@@ -158,9 +175,10 @@ static void print_fast_path(const struct view *view, json_t *status, json_t *ear
                 report_sum(json_object_get(status, "fast_sessions")), bytes, outcomes);
 }
 
-void top_view_print(FILE *output, json_t *status, json_t *earlier, json_t *sessions,
-                    size_t most_rows)
+void top_view_print(FILE *output, const struct top_replies *replies, size_t most_rows)
 {
+    json_t *status = replies->status;
+    json_t *earlier = replies->earlier;
     double uptime = report_sum(json_object_get(status, "uptime_seconds"));
     struct view view = {output, uptime - report_sum(json_object_get(earlier, "uptime_seconds")),
                         most_rows};
@@ -180,6 +198,8 @@ void top_view_print(FILE *output, json_t *status, json_t *earlier, json_t *sessi
                worker_rows(&view, json_object_get(status, "workers"),
                            json_object_get(earlier, "workers")));
     print_rows(&view, "pools", pool_rows(&view, pools, json_object_get(earlier, "pools")));
+    print_clients(&view, replies->clients);
     view.most_rows = SIZE_MAX;
-    print_rows(&view, "busiest sessions", session_rows(json_object_get(sessions, "sessions")));
+    print_rows(&view, "busiest sessions",
+               session_rows(json_object_get(replies->sessions, "sessions")));
 }

@@ -304,3 +304,21 @@ struct tcp_traits socket_traits(int fd)
                                .mtu = (int)info.tcpi_pmtu,
                                .round_trip_us = (int)MIN(info.tcpi_min_rtt, INT32_MAX / 2)};
 }
+
+/* On a Unix socket, SIOCOUTQ counts the kernel's memory and not the stream's bytes. */
+struct socket_figures socket_figures(int fd)
+{
+    struct socket_figures figures = {-1, -1, -1, -1};
+    struct tcp_info info = {0};
+
+    if (fd < 0)
+        return figures;
+    figures.receive_queue = socket_input_length(fd);
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) < 0)
+        return figures;
+    if (info.tcpi_rtt > 0)
+        figures.round_trip_us = (int)MIN(info.tcpi_rtt, INT32_MAX);
+    figures.retransmissions = (int)MIN(info.tcpi_total_retrans, INT32_MAX);
+    figures.send_queue = socket_unread(fd);
+    return figures;
+}

@@ -108,5 +108,17 @@ struct tcp_traits {
 /* All zeroes if the socket does not tell. */
 struct tcp_traits socket_traits(int fd);
 
+/* How a connection is doing, for an operator. A figure that the socket does not tell is -1. */
+struct socket_figures {
+    int round_trip_us;   /* smoothed */
+    int retransmissions; /* segments that we have sent again, in all */
+    int send_queue;      /* bytes written, and not yet acknowledged */
+    int receive_queue;   /* bytes that have arrived, and wait to be read */
+};
+
+/* Reads them, in three system calls. A Unix socket tells only its receive queue, and a negative
+ * `fd` nothing. */
+struct socket_figures socket_figures(int fd);
+
 /* For a Unix socket: a measure of what its peer has not read yet. */
 int socket_unread(int fd);

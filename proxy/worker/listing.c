@@ -2,6 +2,7 @@
  * a cursor that survives the end of any session. */
 #include "worker/listing.h"
 
+#include "session/client.h"
 #include "session/fast.h"
 #include "session/stats.h"
 #include "worker/state.h"
@@ -20,6 +21,8 @@ static void on_step(struct message *message, void *receiver)
 
         visitor->cursor.next = TAILQ_NEXT(session, link);
         visitor->left--;
+        if (visitor->needs_real_client && client_is_unknown(session))
+            continue;
         fast_count_bytes(session);
         stats_describe(session, &record);
         enum close_reason reason = visitor->visit(visitor, &record, session->slots.backend);
@@ -31,6 +34,8 @@ static void on_step(struct message *message, void *receiver)
         return;
     }
     LIST_REMOVE(&visitor->cursor, link);
+    if (visitor->finish)
+        visitor->finish(visitor, &worker->loop);
     mailbox_post(worker->loop.shared->control, &visitor->done);
 }
 

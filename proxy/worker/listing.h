@@ -6,12 +6,15 @@
 
 #define VISITOR_KEEP CLOSE_REASON_COUNT
 
-/* One listing of one worker's sessions. The caller sets `visit` and `done.deliver`. */
+/* One listing of one worker's sessions. The caller sets the members up to `done.deliver`. */
 struct session_visitor {
     /* Runs on the worker's thread. `backend` may be NULL. Returns the reason to end the session
      * with, or VISITOR_KEEP. */
     enum close_reason (*visit)(struct session_visitor *visitor, const struct session_record *record,
                                const struct backend *backend);
+    /* Runs on the worker's thread after the last session, unless it is NULL. */
+    void (*finish)(struct session_visitor *visitor, const struct session_loop *loop);
+    bool needs_real_client; /* leave out the sessions whose PROXY header has yet to come */
     /* Posted to the control thread after the last session. */
     struct message done;
 

@@ -1,5 +1,6 @@
 """ctl's commands for backends and sessions, and top."""
 import json
+import re
 import subprocess
 
 import pytest
@@ -142,3 +143,50 @@ def test_names_need_not_be_ascii_and_the_socket_is_found_from_any_folder(lab):
     proxy = lab.launch(["-c", path], lab.folder / "admin.sock", cwd="/")
     assert lab.run("ctl", "-c", path, "backend", "zürich", "drain", cwd="/usr").returncode == 0
     assert proxy.states() == ["draining"]
+
+
+def test_kill_fails_for_a_name_that_neither_the_config_nor_a_session_has(lab):
+    first, second = lab.checked("a"), lab.checked("b")
+    proxy = lab.start([first], pool='on_remove = "keep";')
+    client = lab.visit(proxy)[0]
+    for word, advice in [("main/aa", "did you mean a?"), ("pool=x", "no pool x"),
+                         ("listener=x", "no listener x"), ("main", "write pool=main"),
+                         ("127.0.0.1", "write client=127.0.0.1")]:
+        result = lab.ctl(proxy, "kill", word)
+        assert result.returncode == 1 and advice in result.stderr
+        assert advice in proxy.command("sessions", word)["warning"]
+    assert lab.reload(proxy, [second], pool='on_remove = "keep";') and echoes(client)
+    assert proxy.command("kill", "b") == {"killed": 0}
+    assert proxy.command("kill", "a") == {"killed": 1}
+
+
+def test_help_needs_no_instance(lab):
+    shown = lab.run("ctl", "help")
+    assert shown.returncode == 0 and "kill ID" in shown.stdout and "unban" in shown.stdout
+    assert "kill" not in lab.run("ctl", "help", "ban").stdout
+    assert "did you mean status?" in lab.run("ctl", "help", "statsu").stderr
+
+
+def test_a_pool_can_be_listed_and_takes_no_order(lab):
+    def listed(word):
+        return [(row["pool"], row["name"]) for row in proxy.command("backend", word)["backends"]]
+    proxy = lab.start([], body="""
+        listeners = { main = { bind = "127.0.0.1:{port}"; pool = "web"; }; };
+        pools = { web = { backends = ["127.0.0.1:1", "127.0.0.1:2"]; };
+                  db = { backends = ({ address = "127.0.0.1:3"; name = "db"; }, "127.0.0.1:4"); };
+        };""")
+    assert listed("web") == [("web", "127.0.0.1:1"), ("web", "127.0.0.1:2")]
+    assert listed("db") == [("db", "db")]
+    assert "as web/NAME" in lab.ctl(proxy, "backend", "web", "drain").stderr
+    assert "error" in proxy.command("backend", "web/", "drain")
+    assert "draining" not in lab.ctl(proxy, "backend").stdout
+
+
+def test_backends_are_shown_with_their_ages_and_a_set_weight_is_marked(lab):
+    proxy = lab.start([lab.checked("a"), lab.checked("b", is_up=False)], pool=Checked.CHECK)
+    proxy.wait_for_states("up", "down")
+    assert "(ctl)" not in lab.ctl(proxy, "backend").stdout
+    proxy.command("backend", "b", "weight", 7)
+    for words in [["ctl", "backend"], ["ctl", "status"], ["top"]]:
+        shown = lab.run(*words, "--socket", proxy.admin_path).stdout
+        assert re.search(r" b .* down for \d+s .* 7 \(ctl\) .* \d+s ago: \w", shown), shown

@@ -35,6 +35,8 @@ SEEDS = {
     "admin": [json.dumps(line.split()).encode() for line in [
         "status", "ready", "backend web/one weight 5", "backend [::1]:2 drain", "move 0 1 5",
         "backend unix:/a/b enable", "kill " + "0" * 32, "rebalance web 5", "takeover 1",
+        "ban 192.0.2.0/24 10m", "ban 2001:db8::1", "unban 192.0.2.0/24", "bans", "help ban",
+        "clients ::/0 sort=new limit=5", "backend web", "kill pool=web outgoing_port=1",
         "sessions client=192.0.2.0/24 sni=a state=open sort=rate limit=5 worker=1 min_age=1s"]],
     "check_reply": [*HTTP, b"R\0\0\0\x08", b"E\0\0\0\x10SFATAL\0Mno\0\0", b"-ERR opensesame\r\n",
                     b"*5\r\n$5\r\nslave\r\n", b"220 ready\r\n",
