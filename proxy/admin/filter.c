@@ -62,7 +62,7 @@ static const char *parse_state(const struct parsing *parsing, const char *value)
     snprintf(parsing->filter->state, RECORD_NAME_SIZE, "%s", value);
     return admin_find_word(value, record_states) >= 0
                ? NULL
-               : "write preread, queued, connecting, open or half_closed";
+               : "write preread, handshake, queued, connecting, open or half_closed";
 }
 
 static const char *parse_fast_path(const struct parsing *parsing, const char *value)

@@ -164,6 +164,15 @@ static bool is_about_fast_path(const char *name)
     return strncmp(name, "fast_", strlen("fast_")) == 0;
 }
 
+static bool is_unused_tls_column(const json_t *rows, const char *name)
+{
+    bool is_unused = strncmp(name, "tls_", strlen("tls_")) == 0;
+
+    for (size_t index = 0; is_unused && index < json_array_size(rows); index++)
+        is_unused = json_is_null(json_object_get(json_array_get(rows, index), name));
+    return is_unused;
+}
+
 /* Takes the columns from the first row's members. `last_failure` can be long, so it goes last. */
 static struct table choose_columns(json_t *rows)
 {
@@ -177,7 +186,8 @@ static struct table choose_columns(json_t *rows)
         has_fast_path |= report_mentions_fast_path(json_array_get(rows, index));
     json_object_foreach (row, name, member) {
         bool is_shown = table.count < MAX_COLUMNS - 1 && strcmp(name, "last_failure") != 0 &&
-                        (has_fast_path || !is_about_fast_path(name));
+                        (has_fast_path || !is_about_fast_path(name)) &&
+                        !is_unused_tls_column(rows, name);
 
         for (size_t index = 0; index < ARRAY_SIZE(details); index++)
             is_shown &= strcmp(name, details[index]) != 0;

@@ -140,7 +140,7 @@ def test_a_ban_runs_out_and_bad_ones_are_refused(lab):
 
 def test_a_ban_catches_sessions_on_their_way_to_a_worker_that_has_looked(lab):
     backend = lab.backend()
-    proxy = lab.start([backend], workers=2)
+    proxy = lab.start([backend], workers=2, engine="epoll")  # it lets go of them in one turn
     sessions = [lab.session(proxy, backend) for _ in range(600)]
     gather(proxy, 0, len(sessions))
     with frozen(proxy.per_worker("thread")[0]):
