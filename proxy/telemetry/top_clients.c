@@ -31,6 +31,7 @@ struct client_set {
 /* The counts of one period. */
 struct period {
     int64_t number;
+    bool is_used; /* until then it needs no clearing, and its pages take no memory */
     bool is_estimated;
     struct client_set sets[SETS];
 };
@@ -82,10 +83,10 @@ static struct period *present_period(struct top_clients *table, int64_t now)
     int64_t number = now / TOP_CLIENTS_PERIOD_MS;
     struct period *period = &table->periods[number % 2];
 
-    if (period->number != number) {
+    if (period->is_used && period->number != number)
         memset(period, 0, sizeof(*period));
-        period->number = number;
-    }
+    period->is_used = true;
+    period->number = number;
     return period;
 }
 
