@@ -29,6 +29,14 @@ void config_free(struct config *config)
     free(config);
 }
 
+int config_certificate_compare(const void *first_certificate, const void *second_certificate)
+{
+    const struct config_certificate *first = first_certificate;
+    const struct config_certificate *second = second_certificate;
+
+    return strcmp(first->file, second->file) ?: strcmp(first->name, second->name) ?: strcmp(first->kind, second->kind);
+}
+
 bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
                                  size_t size)
 {

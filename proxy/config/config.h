@@ -332,7 +332,7 @@ struct config {
         size_t count;
     } all_pools;
     struct {
-        struct config_certificate *items; /* on the heap; no two have the same three texts */
+        struct config_certificate *items; /* on the heap; sorted, and no two compare equal */
         size_t count;
     } certificates;
     struct {
@@ -375,6 +375,8 @@ const char *config_find_fixed_change(const struct config *before, const struct c
 /* Writes every setting, as a file that loads to the same values, secrets apart. */
 void config_print(const struct config *config, FILE *output);
 
+/* Orders two struct config_certificate by file, name and kind, as for qsort(). */
+int config_certificate_compare(const void *first_certificate, const void *second_certificate);
 /* Writes what is wrong with a certificate at this time, with its file. False if nothing is. */
 bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
                                  size_t size);

@@ -102,6 +102,9 @@ static struct config *build(const config_t *tree, struct source *source,
         steps[step](&loader);
     name_map_clear(&loader.rules_by_origin);
     tls_cache_free(loader.tls_cache);
+    if (source->error_count == 0 && config->certificates.count > 1)
+        qsort(config->certificates.items, config->certificates.count,
+              sizeof(*config->certificates.items), config_certificate_compare);
     if (source->error_count == 0)
         return config;
     config_free(config);
