@@ -17,6 +17,7 @@
 #include "telemetry/fast_status.h"
 
 #define SCRATCH_SIZE (256 * KIB)
+#define CROWDING_GAP_MS 1000 /* a spell of crowding is over once none has waited for this long */
 
 /* What the sessions of all workers have in common. Only the atomics change while they run. */
 struct session_shared {
@@ -38,6 +39,7 @@ struct session_shared {
     /* The slots taken under max_connections, also by sessions on their way between workers. */
     _Alignas(CACHE_LINE) _Atomic int64_t sessions;
     _Atomic int64_t crowded_until; /* until then, a connection is known to wait for a slot */
+    _Atomic int64_t crowded_since; /* when connections began to wait */
     _Atomic int64_t queued_bytes;  /* in all buffers and sockets, as last measured */
     _Atomic int64_t extra_credit;  /* bytes of credit beyond SMALLEST_SHARE a session */
     _Atomic int64_t fast_sessions; /* in PHASE_FAST */

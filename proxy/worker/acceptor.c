@@ -124,8 +124,13 @@ static void resume_later(struct worker *worker)
 /* Tells every worker that a connection waits, so that they evict sessions stalled in preread. */
 static void report_crowding(const struct acceptor *acceptor)
 {
-    if (acceptor->parked.length > 0 || listen_has_waiting(acceptor->socket.fd))
-        acceptor->worker->loop.shared->crowded_until = acceptor->worker->loop.now + 2 * RESUME_MS;
+    const struct session_loop *loop = &acceptor->worker->loop;
+
+    if (acceptor->parked.length == 0 && !listen_has_waiting(acceptor->socket.fd))
+        return;
+    if (loop->now >= loop->shared->crowded_until + CROWDING_GAP_MS)
+        loop->shared->crowded_since = loop->now;
+    loop->shared->crowded_until = loop->now + 2 * RESUME_MS;
 }
 
 static bool is_same_window(struct first_window one, struct first_window other)
