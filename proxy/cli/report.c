@@ -7,9 +7,21 @@
 #define MAX_COLUMNS 16
 
 /* Members that are too much for a row of a table; --json has them. */
-static const char *const details[] = {"endings",    "connect_seconds", "duration_seconds",
-                                      "pipes_open", "pipes_lent",      "buffers_lent",
-                                      "backends",   "unresolved"};
+static const char *const details[] = {"endings",
+                                      "connect_seconds",
+                                      "duration_seconds",
+                                      "pipes_open",
+                                      "pipes_lent",
+                                      "buffers_lent",
+                                      "backends",
+                                      "unresolved",
+                                      "route_pools",
+                                      "full",
+                                      "fallback",
+                                      "original_destination",
+                                      "unavailable_seconds",
+                                      "backup",
+                                      "failing_seconds"};
 
 static bool is_table(const json_t *value)
 {
