@@ -87,8 +87,8 @@ static void print_settings(void)
 
 static void print_metrics(void)
 {
-    static const char *const titles[] = {"The process", "Workers", "Listeners", "Pools",
-                                         "Backends"};
+    static const char *const titles[] = {"The process", "Workers",  "Listeners",
+                                         "Pools",       "Backends", "Certificates"};
 
     puts("# Metrics\n\nWhat `/metrics` of the [status port](monitoring.md) has. `make docs` writes "
          "this page from `proxy/admin/metrics.c` and the tables in `proxy/telemetry/`.");

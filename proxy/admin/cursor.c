@@ -1,6 +1,9 @@
 /* Allocates the replies' bits, and scans the items for those that are still due. */
 #include "admin/cursor.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 _Static_assert(ADMIN_CLIENTS + STATUS_CLIENTS <= 64, "each client's reply needs a bit");
 
 static uint64_t bits_taken;
@@ -17,6 +20,43 @@ bool cursor_open(struct status_cursor *cursor, struct instance *instance)
 void cursor_close(const struct status_cursor *cursor)
 {
     bits_taken &= ~cursor->bit;
+    free(cursor->certificate_texts);
+}
+
+/* The index of the first certificate that sorts after the one with those texts. */
+static size_t find_certificate_after(const struct config *config, const char *texts)
+{
+    struct config_certificate last = {.file = texts, .name = texts + strlen(texts) + 1};
+    size_t low = 0;
+
+    last.kind = last.name + strlen(last.name) + 1;
+    for (size_t high = config->certificates.count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+
+        if (config_certificate_compare(&config->certificates.items[middle], &last) > 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+/* Without memory for the texts, the position alone says where to go on. */
+static bool next_certificate(struct status_cursor *cursor, struct item *item)
+{
+    const struct config *config = cursor->instance->config;
+
+    if (cursor->position > 0 && cursor->certificate_texts)
+        cursor->position = find_certificate_after(config, cursor->certificate_texts);
+    if (cursor->position >= config->certificates.count)
+        return false;
+    const struct config_certificate *next = &config->certificates.items[cursor->position++];
+    free(cursor->certificate_texts);
+    if (asprintf(&cursor->certificate_texts, "%s%c%s%c%s", next->file, 0, next->name, 0,
+                 next->kind) < 0)
+        cursor->certificate_texts = NULL;
+    item->certificate = next;
+    return true;
 }
 
 static struct membership *membership_at_position(const struct status_cursor *cursor)
@@ -76,7 +116,9 @@ void cursor_start(struct status_cursor *cursor, enum scope scope, const char *po
     cursor->scope = scope;
     cursor->pool = pool;
     rewind_cursor(cursor);
-    for (uint64_t *mask; scope >= SCOPE_LISTENER && (mask = step(cursor, &item));)
+    if (scope < SCOPE_LISTENER || scope == SCOPE_CERTIFICATE)
+        return;
+    for (uint64_t *mask; (mask = step(cursor, &item));)
         *mask |= cursor->bit;
     rewind_cursor(cursor);
 }
@@ -92,6 +134,8 @@ bool cursor_next_if(struct status_cursor *cursor, struct item *item,
         item->index = cursor->position++;
         return item->index < (cursor->scope == SCOPE_WORKER ? cursor->instance->workers.count : 1);
     }
+    if (cursor->scope == SCOPE_CERTIFICATE)
+        return next_certificate(cursor, item);
     /* The second lap finds items that have moved to before the position. */
     for (int lap = 0; lap < 2; lap++) {
         for (uint64_t *mask; (mask = step(cursor, item));) {

@@ -12,6 +12,7 @@
 #define LISTENER (1U << SCOPE_LISTENER)
 #define POOL (1U << SCOPE_POOL)
 #define BACKEND (1U << SCOPE_BACKEND)
+#define CERTIFICATE (1U << SCOPE_CERTIFICATE)
 #define WITH_COUNTERS (WORKER | LISTENER | POOL | BACKEND)
 
 const struct scope_info scopes[SCOPE_COUNT] = {
@@ -20,6 +21,7 @@ const struct scope_info scopes[SCOPE_COUNT] = {
     {"millrace_listener_", "listener"},
     {"millrace_pool_", "pool"},
     {"millrace_backend_", "pool, backend"},
+    {"millrace_certificate_", "file, name, kind"},
 };
 
 /* clang-format off */
@@ -86,7 +88,7 @@ static const struct metric metrics[] = {
      "Those that new sessions can go to, backups included"},
     {"unresolved_names", POOL, "gauge", "unresolved", SHAPE_NUMBER, NULL,
      "Its names whose last look-up failed"},
-    {"original_destination", POOL, "gauge", "intercepting", SHAPE_NUMBER, NULL,
+    {"original_destination", POOL, "gauge", "original_destination", SHAPE_NUMBER, NULL,
      "1 if it serves a listener with original_destination, and so needs no backends"},
     {"connect_seconds", POOL, "histogram", "connect_seconds", SHAPE_HISTOGRAM, NULL,
      "Time of the connects that succeeded"},
@@ -95,9 +97,22 @@ static const struct metric metrics[] = {
 
     {"up", BACKEND, "gauge", "state", SHAPE_IS_UP, NULL, "1 while its state is up"},
     {"state", BACKEND, "gauge", "state", SHAPE_WORD, "state", "Its present state"},
+    {"state_seconds", BACKEND, "gauge", "state_seconds", SHAPE_NUMBER, NULL,
+     "Time since its state last changed"},
+    {"last_failure_seconds", BACKEND, "gauge", "last_failure_seconds", SHAPE_NUMBER, NULL,
+     "Time since a check or a connect last failed; absent if none has"},
+    {"standby", BACKEND, "gauge", "standby", SHAPE_NUMBER, NULL,
+     "1 while it could serve, and other backends are preferred"},
     {"weight", BACKEND, "gauge", "weight", SHAPE_NUMBER, NULL, "Its weight, slow start apart"},
+    {"weight_is_set", BACKEND, "gauge", "weight_is_set", SHAPE_NUMBER, NULL,
+     "1 while a weight from ctl overrides the config's"},
     {"connect_failures_total", BACKEND, "counter", "connect_failures", SHAPE_NUMBER, NULL,
      "Connects that failed or timed out"},
+
+    {"expiry_timestamp_seconds", CERTIFICATE, "gauge", "expires_at", SHAPE_NUMBER, NULL,
+     "When it expires, or a revocation list is due to be replaced, in seconds since 1970"},
+    {"start_timestamp_seconds", CERTIFICATE, "gauge", "begins_at", SHAPE_NUMBER, NULL,
+     "When it became valid, or will, in seconds since 1970"},
 };
 /* clang-format on */
 
@@ -106,8 +121,8 @@ const struct metric *metric_at(size_t index)
     return index < ARRAY_SIZE(metrics) ? &metrics[index] : NULL;
 }
 
-/* Two escaped names, and our own words. */
-#define LABELS_SIZE (4 * TEXT_LINE_SIZE + 64)
+/* Three escaped names, and our own words. */
+#define LABELS_SIZE (6 * TEXT_LINE_SIZE + 64)
 #define LINE_SIZE (LABELS_SIZE + 512)
 
 /* A scrape in progress. Each line but the first begins with the newline of the one before. So a
@@ -143,6 +158,13 @@ static char *put_label(char *end, const char *name, const char *value)
     return stpcpy(end, "\",");
 }
 
+static void put_certificate_labels(char *end, const struct config_certificate *certificate)
+{
+    end = put_label(end, "file", certificate->file);
+    end = put_label(end, "name", certificate->name);
+    put_label(end, "kind", certificate->kind);
+}
+
 static void put_item_labels(char labels[LABELS_SIZE], const struct instance *instance,
                             const struct item *item)
 {
@@ -151,6 +173,8 @@ static void put_item_labels(char labels[LABELS_SIZE], const struct instance *ins
         snprintf(labels, LABELS_SIZE, "worker=\"%zu\",", item->index);
     else if (item->scope == SCOPE_LISTENER)
         put_label(labels, "listener", instance->snapshot->policies[item->index].listener->name);
+    else if (item->scope == SCOPE_CERTIFICATE)
+        put_certificate_labels(labels, item->certificate);
     else if (item->scope != SCOPE_PROCESS)
         labels = put_label(labels, "pool", item->membership->upstream->name);
     if (item->scope == SCOPE_BACKEND)
@@ -201,7 +225,8 @@ static void put_series(struct series *series, const struct metric *metric,
     series->has_failed |= !value;
     switch (metric->shape) {
     case SHAPE_NUMBER:
-        put_sample(series, "", NULL, NULL, value);
+        if (!json_is_null(value))
+            put_sample(series, "", NULL, NULL, value);
         break;
     case SHAPE_NUMBERS:
         put_members(series, "", metric->labels, value);

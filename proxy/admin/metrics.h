@@ -6,7 +6,7 @@
 
 /* How a member of the status becomes series. */
 enum shape {
-    SHAPE_NUMBER,  /* also a boolean */
+    SHAPE_NUMBER,  /* also a boolean; null gives no series */
     SHAPE_NUMBERS, /* an object, with a series for each member */
     SHAPE_WORD,    /* a text, or an object's `name`, as the label of a series that is 1 */
     SHAPE_IS_UP,   /* 1 if the text is "up" */

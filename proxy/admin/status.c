@@ -1,4 +1,5 @@
-/* Turns the state of the process, workers, listeners, pools and backends into JSON members. */
+/* Turns the state of the process, workers, listeners, pools, backends and certificates into JSON
+ * members. */
 #include "admin/status.h"
 
 #include <string.h>
@@ -9,6 +10,8 @@
 #include "base/memory_budget.h"
 #include "base/text.h"
 #include "telemetry/access_log.h"
+
+#define LONGEST_EXPIRY_WARNING (INT64_C(14) * 24 * 3600) /* seconds */
 
 /* An item being described: all of its members, or the value of one. */
 struct description {
@@ -126,23 +129,39 @@ static json_t *report_all_endings(const struct instance *instance)
     return report_endings(closed, true);
 }
 
+/* The seconds since a moment of clock_now(); null if that is 0. */
+static json_t *report_age(int64_t moment)
+{
+    return moment ? json_real((double)MAX(clock_now() - moment, 0) / 1000) : json_null();
+}
+
 static void describe_listener(struct description *out, const struct policy *policy)
 {
-    DESCRIBE(out, "name", safe_string(policy->listener->name));
+    const struct listener *listener = policy->listener;
+
+    DESCRIBE(out, "name", safe_string(listener->name));
     DESCRIBE(out, "pool", safe_string(policy->pool ? policy->pool->name : NULL));
-    DESCRIBE(out, "sessions", json_integer(policy->listener->sessions));
-    describe_counters(out, &policy->listener->counters, true);
+    DESCRIBE(out, "sessions", json_integer(listener->sessions));
+    DESCRIBE(out, "full", json_boolean(listener->admitted >= listener->max_connections));
+    describe_counters(out, &listener->counters, true);
+}
+
+/* Whether the failure to show is a session's connect, and not a check's or an ejection's. A backend
+ * that is down shows what took it down. */
+static bool shows_failed_connect(const struct member *member)
+{
+    return member->backend->connect_failed_at > member->failed_at &&
+           (member->health != HEALTH_DOWN || !member->last_failure);
 }
 
 static json_t *report_last_failure(const struct member *member)
 {
-    const struct backend *backend = member->backend;
-    bool connects_fail = backend->failures_in_a_row > 0 && member->health == HEALTH_UP;
     char why[TEXT_LINE_SIZE];
 
-    if (!backend->last_connect_error || (!connects_fail && member->last_failure))
+    if (!shows_failed_connect(member))
         return safe_string(member->last_failure);
-    text_print(why, "a connect failed: %s", strerror(-backend->last_connect_error));
+    text_print(why, "a connect failed: %s",
+               backend_error_text(member->backend->last_connect_error));
     return safe_string(why);
 }
 
@@ -162,11 +181,28 @@ static void describe_backend(struct description *out, const struct member *membe
     DESCRIBE(out, "name", safe_string(backend->name));
     DESCRIBE(out, "address", safe_string(address_format(&backend->address, address)));
     DESCRIBE(out, "state", safe_string(member_state(member)));
+    DESCRIBE(out, "state_seconds", report_age(member->state_since));
     DESCRIBE(out, "serving", json_boolean(backend->is_usable));
     DESCRIBE(out, "weight", report_weight(member));
+    DESCRIBE(out, "weight_is_set", json_boolean(member->admin_weight));
     DESCRIBE(out, "sessions", json_integer(backend->sessions));
     DESCRIBE(out, "connect_failures", json_integer(backend->connect_failures));
     DESCRIBE(out, "last_failure", report_last_failure(member));
+    DESCRIBE(
+        out, "last_failure_seconds",
+        report_age(shows_failed_connect(member) ? backend->connect_failed_at : member->failed_at));
+}
+
+/* What the status has of a backend beyond `ctl backend`. */
+static void describe_backend_details(struct description *out, const struct member *member)
+{
+    const struct backend *backend = member->backend;
+
+    DESCRIBE(out, "backup", json_boolean(member->source->config->backup));
+    DESCRIBE(out, "standby", json_boolean(member->is_standby));
+    DESCRIBE(out, "failing_seconds",
+             report_age(backend->failures_in_a_row > 0 ? backend->failing_since : 0));
+    describe_counters(out, &backend->counters, false);
 }
 
 void status_add_backend(json_t *object, const struct member *member)
@@ -217,6 +253,7 @@ static int64_t count_unresolved(const struct membership *membership)
 static void describe_pool(struct description *out, const struct membership *membership)
 {
     const struct upstream *upstream = membership->upstream;
+    const struct pool *fallback = membership->pool->fallback;
 
     DESCRIBE(out, "name", safe_string(upstream->name));
     DESCRIBE(out, "balance", safe_string(membership->pool->balancer->name));
@@ -226,11 +263,49 @@ static void describe_pool(struct description *out, const struct membership *memb
     DESCRIBE(out, "connect_seconds", report_histogram(&upstream->connect_times, connect_bounds));
     DESCRIBE(out, "duration_seconds", report_histogram(&upstream->durations, duration_bounds));
     DESCRIBE(out, "serving", json_integer(count_backends(membership, true)));
+    DESCRIBE(out, "unavailable_seconds", report_age(membership->unavailable_since));
+    DESCRIBE(out, "fallback", safe_string(fallback ? fallback->name : NULL));
+    DESCRIBE(out, "original_destination", json_boolean(membership->config->for_intercepted));
     if (!out->only)
         return;
     DESCRIBE(out, "unresolved", json_integer(count_unresolved(membership)));
     DESCRIBE(out, "backends", json_integer(count_backends(membership, false)));
-    DESCRIBE(out, "intercepting", json_boolean(membership->config->for_intercepted));
+}
+
+/* A certificate's state is "expiring" for the last 14 days or the last fifth of its life, whichever
+ * is shorter. */
+static void describe_certificate(struct description *out,
+                                 const struct config_certificate *certificate)
+{
+    int64_t now = clock_wall() / 1000;
+    int64_t margin =
+        MIN(LONGEST_EXPIRY_WARNING, (certificate->expires_at - certificate->begins_at) / 5);
+    const char *state = "not_yet_valid";
+    int64_t since = now;
+
+    if (now > certificate->expires_at) {
+        state = "expired";
+        since = certificate->expires_at;
+    } else if (now > certificate->expires_at - margin) {
+        state = "expiring";
+        since = certificate->expires_at - margin;
+    } else if (now >= certificate->begins_at) {
+        state = "valid";
+        since = certificate->begins_at;
+    }
+    DESCRIBE(out, "name", safe_string(certificate->name));
+    DESCRIBE(out, "kind", safe_string(certificate->kind));
+    DESCRIBE(out, "file", safe_string(certificate->file));
+    DESCRIBE(out, "state", safe_string(state));
+    DESCRIBE(out, "state_seconds", json_integer(now - since));
+    DESCRIBE(out, "begins_at", json_integer(certificate->begins_at));
+    DESCRIBE(out, "expires_at", json_integer(certificate->expires_at));
+}
+
+static json_t *report_crowding(const struct session_shared *shared)
+{
+    return report_age(clock_now() < shared->crowded_until + CROWDING_GAP_MS ? shared->crowded_since
+                                                                            : 0);
 }
 
 static json_t *report_process(struct instance *instance)
@@ -251,12 +326,14 @@ static json_t *report_process(struct instance *instance)
     set_value(report, "fast_outcomes", report_fast_outcomes(&instance->shared));
     set_number(report, "sessions", instance->shared.sessions);
     set_number(report, "max_connections", instance->shared.max_connections);
+    set_value(report, "crowded_seconds", report_crowding(&instance->shared));
     set_number(report, "queued_bytes", instance->shared.queued_bytes);
     set_number(report, "memory_budget", memory_budget_total());
     set_number(report, "memory_reserved", memory_budget_used());
     set_number(report, "reloads", instance->reloads);
     set_number(report, "failed_reloads", instance->failed_reloads);
-    set_value(report, "last_reload_failed", json_boolean(instance->last_reload_failed));
+    set_value(report, "last_reload_failed", json_boolean(instance->reload_failed_at));
+    set_value(report, "failed_reload_seconds", report_age(instance->reload_failed_at));
     set_number(report, "takeovers", instance->takeovers);
     set_number(report, "log_dropped_lines", log_dropped_lines());
     set_number(report, "access_log_dropped_lines", access_log_dropped_lines());
@@ -264,7 +341,7 @@ static json_t *report_process(struct instance *instance)
     return report;
 }
 
-/* Describes a listener, pool, backend or backend source: the items that there can be many of. */
+/* Describes any item but the process or a worker: those that there can be many of. */
 static json_t *describe(const struct instance *instance, const struct item *item, const char *only)
 {
     struct description out = {only, only ? NULL : json_object()};
@@ -275,10 +352,13 @@ static json_t *describe(const struct instance *instance, const struct item *item
         describe_pool(&out, item->membership);
     } else if (item->scope == SCOPE_BACKEND) {
         describe_backend(&out, item->member);
-        describe_counters(&out, &item->member->backend->counters, false);
+        describe_backend_details(&out, item->member);
+    } else if (item->scope == SCOPE_CERTIFICATE) {
+        describe_certificate(&out, item->certificate);
     } else {
         DESCRIBE(&out, "name", safe_string(item->source->config->label));
         DESCRIBE(&out, "problem", safe_string(item->source->problem));
+        DESCRIBE(&out, "problem_seconds", report_age(item->source->problem_since));
     }
     return out.result;
 }

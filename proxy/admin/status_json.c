@@ -12,12 +12,12 @@
 /* The position of a reply within the status. */
 struct status_reply {
     struct admin_reply reply;
-    struct status_cursor outer; /* workers, listeners or pools */
+    struct status_cursor outer; /* workers, listeners, pools or certificates */
     struct status_cursor inner; /* a pool's backend sources or backends */
     size_t outer_count;         /* elements written to the outer array */
     size_t inner_count;         /* elements written to the inner array */
     char *name;                 /* of the listener or pool that is open */
-    char *listener_end;         /* the members after `bind`, as an object */
+    char *listener_end;         /* the members after its arrays, as an object */
     size_t listener_index;
 };
 
@@ -57,6 +57,14 @@ static enum reply_progress write_unresolved(struct admin_reply *reply, struct ev
     return reply_add_text(output, "],\"backends\":[");
 }
 
+/* Writes a whole item into the outer array. */
+static enum reply_progress add_outer(struct status_reply *status, struct evbuffer *output,
+                                     const struct item *item)
+{
+    return reply_add_element(output, status_describe(status->outer.instance, item),
+                             &status->outer_count);
+}
+
 /* Begins the next listener or pool. False if out of memory. */
 static bool begin_element(struct status_reply *status, struct evbuffer *output, const char *name)
 {
@@ -66,13 +74,33 @@ static bool begin_element(struct status_reply *status, struct evbuffer *output, 
            (status->outer_count++ == 0 || reply_add_text(output, ",") == REPLY_MORE);
 }
 
+/* Closes the outer array, and opens the next with that text. */
+static enum reply_progress turn_to(struct status_reply *status, struct evbuffer *output,
+                                   enum scope scope, step_function *step, const char *text)
+{
+    cursor_start(&status->outer, scope, NULL);
+    status->outer_count = 0;
+    status->reply.step = step;
+    return reply_add_text(output, text);
+}
+
+static enum reply_progress write_certificates(struct admin_reply *reply, struct evbuffer *output)
+{
+    struct status_reply *status = (struct status_reply *)reply;
+    struct item item;
+
+    return cursor_next(&status->outer, &item) ? add_outer(status, output, &item)
+                                              : reply_close(output);
+}
+
 static enum reply_progress write_pools(struct admin_reply *reply, struct evbuffer *output)
 {
     struct status_reply *status = (struct status_reply *)reply;
     struct item item;
 
     if (!cursor_next(&status->outer, &item))
-        return reply_close(output);
+        return turn_to(status, output, SCOPE_CERTIFICATE, write_certificates,
+                       "],\"certificates\":[");
     if (!begin_element(status, output, item.membership->upstream->name))
         return REPLY_FAILED;
     cursor_start(&status->inner, SCOPE_SOURCE, status->name);
@@ -97,6 +125,25 @@ static const struct listener_config *find_open_listener(struct status_reply *sta
     return &instance->config->listeners.items[status->listener_index];
 }
 
+static enum reply_progress write_route_pools(struct admin_reply *reply, struct evbuffer *output)
+{
+    struct status_reply *status = (struct status_reply *)reply;
+    const struct listener_config *config = find_open_listener(status);
+
+    if (config && status->inner_count < config->routes.count) {
+        const struct route_config *route = &config->routes.items[status->inner_count];
+        struct pool *const *pools = status->outer.instance->snapshot->pools;
+
+        return reply_add_element(output,
+                                 safe_string(route->refuse ? NULL : pools[route->pool.index]->name),
+                                 &status->inner_count);
+    }
+    reply->step = write_listeners;
+    return evbuffer_add_printf(output, "],%s", status->listener_end + strlen("{")) < 0
+               ? REPLY_FAILED
+               : REPLY_MORE;
+}
+
 static enum reply_progress write_binds(struct admin_reply *reply, struct evbuffer *output)
 {
     struct status_reply *status = (struct status_reply *)reply;
@@ -105,20 +152,9 @@ static enum reply_progress write_binds(struct admin_reply *reply, struct evbuffe
     if (config && status->inner_count < config->binds.count)
         return reply_add_element(output, safe_string(config->binds.items[status->inner_count].text),
                                  &status->inner_count);
-    reply->step = write_listeners;
-    return evbuffer_add_printf(output, "],%s", status->listener_end + strlen("{")) < 0
-               ? REPLY_FAILED
-               : REPLY_MORE;
-}
-
-/* Closes the outer array, and opens the next with that text. */
-static enum reply_progress turn_to(struct status_reply *status, struct evbuffer *output,
-                                   enum scope scope, step_function *step, const char *text)
-{
-    cursor_start(&status->outer, scope, NULL);
-    status->outer_count = 0;
-    status->reply.step = step;
-    return reply_add_text(output, text);
+    status->inner_count = 0;
+    reply->step = write_route_pools;
+    return reply_add_text(output, "],\"route_pools\":[");
 }
 
 static enum reply_progress write_listeners(struct admin_reply *reply, struct evbuffer *output)
@@ -149,8 +185,7 @@ static enum reply_progress write_workers(struct admin_reply *reply, struct evbuf
 
     if (!cursor_next(&status->outer, &item))
         return turn_to(status, output, SCOPE_LISTENER, write_listeners, "],\"listeners\":[");
-    return reply_add_element(output, status_describe(status->outer.instance, &item),
-                             &status->outer_count);
+    return add_outer(status, output, &item);
 }
 
 static enum reply_progress write_process(struct admin_reply *reply, struct evbuffer *output)

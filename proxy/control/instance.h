@@ -77,7 +77,7 @@ struct instance {
     uint64_t last_stamp;       /* of `files`, at the last poll */
     _Atomic int64_t reloads;
     _Atomic int64_t failed_reloads;
-    bool last_reload_failed;
+    int64_t reload_failed_at; /* by clock_now(); 0 unless the last reload failed */
     _Atomic int64_t takeovers;
     struct takeover_sender *sender; /* while the workers are quiesced for a takeover; or NULL */
 

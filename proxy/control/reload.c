@@ -135,7 +135,7 @@ bool reload_now(struct instance *instance, FILE *reasons)
     log_copy_errors(NULL);
     instance->reloads += is_done;
     instance->failed_reloads += !is_done;
-    instance->last_reload_failed = !is_done;
+    instance->reload_failed_at = is_done ? 0 : clock_now();
     if (is_done)
         log_milestone("reloaded %s", instance->config_path);
     else

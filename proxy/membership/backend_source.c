@@ -94,6 +94,7 @@ static void add_member(struct backend_source *source, struct member *member)
     if (!has_stayed) {
         member->admin_state = ADMIN_ENABLED;
         member->admin_weight = 0;
+        member->timed_state = NULL;
     }
     if (!is_inherited) {
         health_reset(member);
@@ -199,6 +200,8 @@ static void on_conclusion(struct watch *watch, const char *problem)
     source->has_concluded = true;
     source->has_answer |= !problem;
     text_replace(&source->problem, problem);
+    if (!had_problem)
+        source->problem_since = clock_now();
     if (problem && !had_problem)
         log_warn("cannot resolve %s of pool %s: %s; trying on%s", source->config->address.text,
                  pool, problem, source->member_count ? ", with the last addresses meanwhile" : "");

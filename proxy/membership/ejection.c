@@ -1,8 +1,6 @@
 /* Ejections begin and end only in a refresh. Each relapse doubles the length, up to a limit. */
 #include "membership/ejection.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/text.h"
 #include "membership/hangup_probe.h"
@@ -23,7 +21,8 @@ static void eject(struct member *member, int64_t now)
                               : config->duration;
     member->ejected_until = now + member->ejected_for;
     if (member->eject_reason == connects_fail)
-        text_print(why, "%s: %s", connects_fail, strerror(-member->backend->last_connect_error));
+        text_print(why, "%s: %s", connects_fail,
+                   backend_error_text(member->backend->last_connect_error));
     else
         text_print(why, "%s", member->eject_reason);
     member_note_failure(member, why);

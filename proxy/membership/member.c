@@ -110,6 +110,8 @@ struct member *member_create(struct membership *membership, const char *name,
     *member = *model;
     member->backend = backend;
     member->membership = membership;
+    member->timed_state = member_state(member);
+    member->state_since = model->state_since ?: clock_now();
     backend->member = member;
     list_as_departed(member);
     return member;

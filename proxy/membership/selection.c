@@ -202,6 +202,7 @@ static void select_all(struct selection *selection, struct backend_set *backend_
                             next->rank != open_rank);
         entry->is_ramping = member->ramp_since;
         member->is_selected = true;
+        member->is_standby = backend_set->level_count > 1;
         open_rank = next->rank;
     }
 }
@@ -267,6 +268,7 @@ static void select_one(struct selection *selection, struct backend_set *backend_
         return; /* `active` stays, so that failback = "never" holds across an outage of all */
     backend_set_add(backend_set, active->backend, 1, true);
     active->is_selected = true;
+    active->is_standby = false;
     membership->active = active;
     if (active == before)
         return;
@@ -322,7 +324,10 @@ static void apply_to_members(struct selection *selection, bool suspends_cuts)
 
     for (struct member *member; (member = member_walk_next(&walk));) {
         member->backend->is_usable = member->is_selected;
+        if (!member->is_selected)
+            member->is_standby = is_available(member);
         member->is_selected = false;
+        member_time_state(member, selection->now);
         if (suspends_cuts && member->health == HEALTH_DOWN)
             member->down_since = selection->now;
         if (!selection->membership->tries_all || member->admin_state == ADMIN_DISABLED)
@@ -370,11 +375,12 @@ int64_t selection_wind_down(struct membership *membership, int64_t now)
     return is_routed_to ? MIN(selection.next, now + RETRY_MS) : selection.next;
 }
 
-static void note_availability(struct membership *membership, bool has_available)
+static void note_availability(struct membership *membership, bool has_available, int64_t now)
 {
     membership->memberships->has_fallback_changed |=
         membership->config->is_fallback && membership->has_available != has_available;
     membership->has_available = has_available;
+    membership->unavailable_since = has_available ? 0 : membership->unavailable_since ?: now;
 }
 
 static bool must_try_all(const struct membership *membership, bool is_pending)
@@ -406,7 +412,7 @@ int64_t selection_refresh(struct membership *membership, int64_t now)
     backend_set->opening = membership->pool->opening;
     backend_set->is_pending = any(&selection, is_undecided);
     membership->is_settled |= !backend_set->is_pending && !selection.is_looking_up;
-    note_availability(membership, any(&selection, has_available));
+    note_availability(membership, any(&selection, has_available), now);
     membership->is_ready |= !membership_why_unready(membership);
     membership->tries_all = must_try_all(membership, backend_set->is_pending);
     backend_set->is_last_resort = membership->tries_all;

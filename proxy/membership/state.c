@@ -1,6 +1,8 @@
 /* Questions about the state of the pools, and marking one whose state has changed. */
 #include "membership/state.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -62,6 +64,16 @@ struct membership *memberships_find(const struct memberships *memberships, const
 void member_note_failure(struct member *member, const char *why)
 {
     text_replace(&member->last_failure, why);
+    member->failed_at = clock_now();
+}
+
+void member_time_state(struct member *member, int64_t now)
+{
+    const char *state = member_state(member);
+
+    if (!member->timed_state || strcmp(member->timed_state, state) != 0)
+        member->state_since = now;
+    member->timed_state = state;
 }
 
 double member_weight(const struct member *member)

@@ -45,6 +45,9 @@ struct member {
     bool is_full;             /* its last check found it at its limit of connections */
     bool has_other_role;      /* its last check found a replica for a primary, or the reverse */
     char *last_failure;       /* why it last failed a check or was ejected; or NULL */
+    int64_t failed_at;        /* when that was; 0 if it is not known */
+    const char *timed_state;  /* the member_state() that `state_since` is of; NULL for none yet */
+    int64_t state_since;      /* when that state began */
     int64_t ramp_since;       /* 0 unless it is starting slowly */
     int64_t ejected_until;    /* or when its last ejection ended */
     int64_t ejected_for;      /* the length of its last ejection */
@@ -54,6 +57,7 @@ struct member {
     bool is_ejected;                   /* its ejection is in force */
     bool may_return;    /* an edit took it out, and may prove only to have respelled its address */
     bool is_selected;   /* it is in the backend set being made */
+    bool is_standby;    /* it is available, and others are preferred to it */
     int64_t fair_share; /* while rebalancing: the sessions that it may keep */
     int64_t surplus;    /* while rebalancing: the sessions still to be ended */
     uint64_t due_in;    /* a bit for each admin reply that has yet to list it */
@@ -82,6 +86,7 @@ struct backend_source {
     bool has_answer;                /* a look-up has succeeded, here or in the process before */
     uint64_t due_in;                /* as a member's */
     char *problem;                  /* of its last look-up, or NULL */
+    int64_t problem_since;          /* the first of the look-ups that have failed in a row */
 };
 
 /* The progress of `ctl rebalance` in one pool. */
@@ -121,16 +126,17 @@ struct membership {
     struct member *active; /* with `failover`: the member that serves, or served last */
     /* The address that was active at the last reload, until its new member is known; or zeroes. */
     union address active_address;
-    bool is_settled;         /* its first round of look-ups and checks is over */
-    bool has_available;      /* some member is up, enabled and not ejected */
-    bool is_ready;           /* it has had all that the process waits for before it is ready */
-    bool tries_all;          /* all are down, and `when_all_down` has them tried anyway */
-    bool may_eject;          /* one more backend, within `max_percent` */
-    bool is_marked;          /* dirty: it waits for the next refresh */
-    uint64_t loop_mark;      /* of the last search for a loop that passed it */
-    uint64_t due_in;         /* as a member's */
-    struct event *timer;     /* marks it when something is due */
-    uint64_t message_number; /* in a takeover */
+    int64_t unavailable_since; /* 0 while it `has_available` */
+    bool is_settled;           /* its first round of look-ups and checks is over */
+    bool has_available;        /* some member is up, enabled and not ejected */
+    bool is_ready;             /* it has had all that the process waits for before it is ready */
+    bool tries_all;            /* all are down, and `when_all_down` has them tried anyway */
+    bool may_eject;            /* one more backend, within `max_percent` */
+    bool is_marked;            /* dirty: it waits for the next refresh */
+    uint64_t loop_mark;        /* of the last search for a loop that passed it */
+    uint64_t due_in;           /* as a member's */
+    struct event *timer;       /* marks it when something is due */
+    uint64_t message_number;   /* in a takeover */
     TAILQ_ENTRY(membership) link;
     TAILQ_ENTRY(membership) marked_link;
 };
@@ -181,8 +187,10 @@ struct membership *memberships_at(const struct memberships *memberships, size_t 
 /* The membership of that name, also if it is retired, or NULL. */
 struct membership *memberships_find(const struct memberships *memberships, const char *name);
 
-/* Keeps a copy of `why` as the member's `last_failure`. */
+/* Keeps a copy of `why` as the member's `last_failure`, and the time. */
 void member_note_failure(struct member *member, const char *why);
+/* Sets `state_since` to `now` if the member's state has changed since the last call. */
+void member_time_state(struct member *member, int64_t now);
 /* The weight of a member that has a source, slow start apart. It is a fraction if the addresses of
  * an SRV target cannot share its weight evenly. */
 double member_weight(const struct member *member);

@@ -40,6 +40,9 @@ void faults_note_failed_connect(struct session *session, int error)
 
     backend->connect_failures++;
     backend->last_connect_error = error;
+    backend->connect_failed_at = session->loop->now;
+    if (backend->failures_in_a_row == 0)
+        backend->failing_since = session->loop->now;
     count(session, &backend->failures_in_a_row, FAULT_CONNECTS_FAIL);
 }
 

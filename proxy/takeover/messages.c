@@ -137,6 +137,12 @@ void message_backend(struct fields *fields, struct backend_message *message)
     FLAG(16, message->is_active);
     NUMBER(17, member->question, UINT64_MAX);
     FLAG(18, member->has_role);
+    TIME(19, member->state_since);
+    TIME(20, member->failed_at);
+    NUMBER(21, message->failures_in_a_row, NEVER);
+    TIME(22, message->failing_since);
+    TIME(23, message->connect_failed_at);
+    NUMBER(24, message->connect_errno, INT16_MAX);
     member->found_weight = MAX(member->found_weight, 1);
 }
 

@@ -30,6 +30,11 @@ struct backend_message {
     union address address;
     bool is_active;       /* it is the active one of `failover` */
     struct member member; /* its state; the only pointers that travel are its texts */
+    /* Its failed connects, as in struct backend. */
+    int64_t failures_in_a_row;
+    int64_t failing_since;
+    int64_t connect_failed_at;
+    int connect_errno; /* positive */
 };
 
 /* A listener that sessions or counters refer to. */

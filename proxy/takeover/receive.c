@@ -173,6 +173,10 @@ static bool handle_backend(struct takeover_receiver *receiver, struct fields *fi
         member_free_texts(&message.member);
         return false;
     }
+    member->backend->failures_in_a_row = message.failures_in_a_row;
+    member->backend->failing_since = message.failing_since;
+    member->backend->connect_failed_at = message.connect_failed_at;
+    member->backend->last_connect_error = -message.connect_errno;
     if (message.is_active)
         membership->active = member;
     return numbered_add(&receiver->backends, member->backend) && backend_retain(member->backend);

@@ -199,10 +199,17 @@ static void offer_member(struct takeover_sender *sender, struct member *member)
 {
     char name[TEXT_LINE_SIZE];
     char written[TEXT_LINE_SIZE];
-    struct backend_message message = {name, member->backend->address,
-                                      member == member->membership->active, *member};
+    const struct backend *backend = member->backend;
+    struct backend_message message = {.name = name,
+                                      .address = backend->address,
+                                      .is_active = member == member->membership->active,
+                                      .member = *member,
+                                      .failures_in_a_row = backend->failures_in_a_row,
+                                      .failing_since = backend->failing_since,
+                                      .connect_failed_at = backend->connect_failed_at,
+                                      .connect_errno = -backend->last_connect_error};
 
-    snprintf(name, sizeof(name), "%s", member->backend->name);
+    snprintf(name, sizeof(name), "%s", backend->name);
     snprintf(written, sizeof(written), "%s",
              member->source ? member->source->config->address.text : "");
     message.member.inherited_from = written;

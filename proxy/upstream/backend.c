@@ -1,7 +1,9 @@
 /* A backend's references and its count of sessions, all without locks. */
 #include "upstream/backend.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/counter.h"
@@ -46,6 +48,11 @@ void backend_release(struct backend *backend)
     interned_names_free(backend->names);
     upstream_release(backend->upstream);
     free(backend);
+}
+
+const char *backend_error_text(int error)
+{
+    return error == -EPROTO ? "the TLS handshake failed" : strerror(-error);
 }
 
 bool backend_add_session(struct backend *backend)

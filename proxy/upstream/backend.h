@@ -25,9 +25,11 @@ struct backend {
 
     _Atomic int64_t connect_failures;
     _Atomic int64_t failures_in_a_row;
-    _Atomic int last_connect_error; /* a negative errno */
-    _Atomic int64_t hangups;        /* sessions that it ended without having sent a byte */
-    _Atomic int64_t eject_after;    /* its pool's: the faults that make a report */
+    _Atomic int64_t failing_since;     /* by clock_now(): the first of `failures_in_a_row` */
+    _Atomic int64_t connect_failed_at; /* the last failed connect, or 0 */
+    _Atomic int last_connect_error;    /* a negative errno */
+    _Atomic int64_t hangups;           /* sessions that it ended without having sent a byte */
+    _Atomic int64_t eject_after;       /* its pool's: the faults that make a report */
     /* A bit for each source address whose last connect found no free port. */
     _Atomic uint64_t sources_without_ports;
     _Atomic bool is_far; /* a millisecond away or more; known only once memory has been short */
@@ -52,6 +54,9 @@ void backend_rename(struct backend *backend, const char *name);
 struct backend *backend_retain(struct backend *backend);
 /* Drops a reference. The last one frees the backend, and releases its upstream. */
 void backend_release(struct backend *backend);
+
+/* Why a connect to a backend failed, in words. `error` is a negative errno. */
+const char *backend_error_text(int error);
 
 /* Takes a slot under the backend's `max_connections`, and a reference. False if the backend is full
  * or unusable. backend_remove_session() in queue.h gives both back. */

@@ -144,6 +144,8 @@ def test_state_carries_over(lab):
     proxy.status_port, after = status_port, proxy.status()
     for status in [before, after]:
         status["pools"][0]["unresolved"] = []
+        for backend in status["pools"][0]["backends"]:
+            del backend["state_seconds"], backend["last_failure_seconds"]
     assert all(before[part] == after[part] for part in ["pools", "listeners", "endings", "ready"])
     assert lab.ask(proxy.port, b"") == "reset" and proxy.get("/readyz")[0] == 200
     for client in clients:
