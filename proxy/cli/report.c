@@ -6,12 +6,26 @@
 
 #define MAX_COLUMNS 24
 
-/* Members that are too much for a row of a table, or are part of another's cell; --json has them.
- */
-static const char *const details[] = {"endings",       "connect_seconds", "duration_seconds",
-                                      "pipes_open",    "pipes_lent",      "buffers_lent",
-                                      "backends",      "unresolved",      "outgoing_address",
-                                      "weight_is_set", "state_seconds",   "last_failure_seconds"};
+/* Members that are too much for a row, or are part of another's cell; --json has them. */
+static const char *const details[] = {"endings",
+                                      "connect_seconds",
+                                      "duration_seconds",
+                                      "pipes_open",
+                                      "pipes_lent",
+                                      "buffers_lent",
+                                      "backends",
+                                      "unresolved",
+                                      "route_pools",
+                                      "full",
+                                      "fallback",
+                                      "original_destination",
+                                      "unavailable_seconds",
+                                      "backup",
+                                      "failing_seconds",
+                                      "outgoing_address",
+                                      "weight_is_set",
+                                      "state_seconds",
+                                      "last_failure_seconds"};
 
 static bool is_table(const json_t *value)
 {
@@ -128,12 +142,14 @@ static void format_cell(const json_t *row, const char *name, char cell[TEXT_LINE
 {
     const json_t *state_age = json_object_get(row, "state_seconds");
     const json_t *failure_age = json_object_get(row, "last_failure_seconds");
+    bool is_backend =
+        json_object_get(row, "weight"); /* "valid for" would mislead on a certificate */
     char plain[TEXT_LINE_SIZE];
 
     report_format(json_object_get(row, name), name, cell);
     if (strcmp(name, "weight") == 0 && json_is_true(json_object_get(row, "weight_is_set"))) {
         append(cell, " ", "(ctl)");
-    } else if (strcmp(name, "state") == 0 && json_is_number(state_age)) {
+    } else if (strcmp(name, "state") == 0 && json_is_number(state_age) && is_backend) {
         format_age(json_number_value(state_age), plain);
         append(cell, " for ", plain);
     } else if (strcmp(name, "last_failure") == 0 && json_is_number(failure_age)) {
