@@ -121,11 +121,13 @@ bool bans_remove(struct bans *bans, const struct prefix *prefix, int64_t now)
 
 const struct ban *bans_after(const struct bans *bans, const struct prefix *prefix, int64_t now)
 {
-    size_t index = position_of(bans, prefix) + (find(bans, prefix) != NULL);
+    for (size_t index = position_of(bans, prefix); index < bans->count; index++) {
+        const struct ban *ban = &bans->items[index];
 
-    while (index < bans->count && bans->items[index].until <= now)
-        index++;
-    return index < bans->count ? &bans->items[index] : NULL;
+        if (now < ban->until && prefix_compare(&ban->prefix, prefix) > 0)
+            return ban;
+    }
+    return NULL;
 }
 
 const struct ban *bans_covering(const struct bans *bans, const struct prefix *network, int64_t now)

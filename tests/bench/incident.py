@@ -69,7 +69,8 @@ def time_commands(options, proxy, count):
 
 
 def run(options):
-    pool = pool_of(options.build, BACKENDS, "", 'admin_socket = "FOLDER/admin"; log_level = "warn";')
+    pool = pool_of(options.build, BACKENDS, "",
+                   'admin_socket = "FOLDER/admin"; log_level = "warn";')
     print_heading("During an incident", "Result")
     with running(pool, options.cpus[0]) as proxy, contextlib.ExitStack() as stack:
         print_row(f"Each of {CLIENTS} bans",
