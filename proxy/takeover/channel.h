@@ -27,6 +27,7 @@ enum message_type {
     MESSAGE_FAST_PATH = 13,
     MESSAGE_FAST_DEVICE = 14,
     MESSAGE_TICKET_KEYS = 15,
+    MESSAGE_BAN = 16,
     MESSAGE_TYPES
 };
 

@@ -12,6 +12,7 @@
 #include "control/socket_path.h"
 #include "membership/backend_source.h"
 #include "session/arming.h"
+#include "takeover/bans.h"
 #include "takeover/channel.h"
 #include "takeover/counts.h"
 #include "takeover/messages.h"
@@ -174,6 +175,10 @@ static bool handle_backend(struct takeover_receiver *receiver, struct fields *fi
         member_free_texts(&message.member);
         return false;
     }
+    member->backend->failures_in_a_row = message.failures_in_a_row;
+    member->backend->failing_since = message.failing_since;
+    member->backend->connect_failed_at = message.connect_failed_at;
+    member->backend->last_connect_error = -message.connect_errno;
     if (message.is_active)
         membership->active = member;
     return numbered_add(&receiver->backends, member->backend) && backend_retain(member->backend);
@@ -376,11 +381,17 @@ static bool handle_ticket_keys(struct takeover_receiver *receiver, struct fields
     return true;
 }
 
+static bool handle_ban(struct takeover_receiver *receiver, struct fields *fields)
+{
+    return takeover_receive_ban(fields, &receiver->instance->shared.bans);
+}
+
 typedef bool message_handler(struct takeover_receiver *receiver, struct fields *fields);
 
 static message_handler *const offer_handlers[MESSAGE_TYPES] = {
     [MESSAGE_DESCRIPTORS] = handle_descriptors,
     [MESSAGE_BINDING] = handle_binding,
+    [MESSAGE_BAN] = handle_ban,
     [MESSAGE_POOL] = handle_pool,
     [MESSAGE_BACKEND] = handle_backend,
     [MESSAGE_FAST_PATH] = handle_fast_path,

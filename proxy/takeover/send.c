@@ -20,6 +20,7 @@
 #include "host/notify.h"
 #include "session/arming.h"
 #include "session/bridge.h"
+#include "takeover/bans.h"
 #include "takeover/channel.h"
 #include "takeover/counts.h"
 #include "takeover/messages.h"
@@ -202,10 +203,17 @@ static void offer_member(struct takeover_sender *sender, struct member *member)
 {
     char name[TEXT_LINE_SIZE];
     char written[TEXT_LINE_SIZE];
-    struct backend_message message = {name, member->backend->address,
-                                      member == member->membership->active, *member};
+    const struct backend *backend = member->backend;
+    struct backend_message message = {.name = name,
+                                      .address = backend->address,
+                                      .is_active = member == member->membership->active,
+                                      .member = *member,
+                                      .failures_in_a_row = backend->failures_in_a_row,
+                                      .failing_since = backend->failing_since,
+                                      .connect_failed_at = backend->connect_failed_at,
+                                      .connect_errno = -backend->last_connect_error};
 
-    snprintf(name, sizeof(name), "%s", member->backend->name);
+    snprintf(name, sizeof(name), "%s", backend->name);
     snprintf(written, sizeof(written), "%s",
              member->source ? member->source->config->address.text : "");
     message.member.inherited_from = written;
@@ -256,6 +264,7 @@ static void offer(struct takeover_sender *sender)
         offer_fast_path(sender);
     STAILQ_FOREACH (binding, &instance->bindings.all, link)
         offer_binding(sender, binding);
+    takeover_send_bans(&sender->channel, &instance->shared.bans);
     bool is_ready = !memberships_find_unready(&instance->memberships);
     TAILQ_FOREACH (membership, &instance->memberships.all, link) {
         char name[TEXT_LINE_SIZE];
