@@ -28,7 +28,7 @@ groups:
           summary: Backend {{ $labels.backend }} of pool {{ $labels.pool }} is down or ejected.
       - alert: MillraceClientsFailing
         expr: |
-          sum without (reason) (rate(millrace_listener_endings_total{reason=~"connect_failed|connect_timeout|no_backend|queue_full|queue_timeout|out_of_resources"}[5m]))
+          sum without (reason) (rate(millrace_listener_endings_total{reason=~"connect_failed|connect_timeout|backend_tls_failed|no_backend|queue_full|queue_timeout|out_of_resources"}[5m]))
             > 0.01 * rate(millrace_listener_sessions_total[5m])
         for: 5m
         labels: { severity: critical }
@@ -75,3 +75,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The last reload failed, so an older config serves, and a restart may not work.
+      # In its last 14 days or the last fifth of its life, whichever is shorter.
+      - alert: MillraceCertificateExpiring
+        expr: |
+          millrace_certificate_expiry_timestamp_seconds - time() >= 0
+            < clamp_max((millrace_certificate_expiry_timestamp_seconds - millrace_certificate_start_timestamp_seconds) / 5, 14 * 86400)
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} ({{ $labels.kind }}) in {{ $labels.file }} expires in {{ $value | humanizeDuration }}."
+      - alert: MillraceCertificateInvalid
+        expr: millrace_certificate_expiry_timestamp_seconds < time() or millrace_certificate_start_timestamp_seconds > time()
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.name }} ({{ $labels.kind }}) in {{ $labels.file }} has expired, or is not valid yet."
