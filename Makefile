@@ -213,7 +213,7 @@ install: all
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man1" docs/millrace.1
 	install -D -m 644 deploy/completion.bash "$(DESTDIR)$(PREFIX)/share/bash-completion/completions/millrace"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace" README.md CHANGELOG.md
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/docs" docs/*.md docs/*.svg
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/docs" docs/*.md docs/*.svg docs/*.png
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/millrace/config" config/*
 
 deb: all

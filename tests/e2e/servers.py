@@ -1,14 +1,15 @@
 """Real servers, started on loopback for the length of a `with` block."""
 import contextlib
 import glob
-import itertools
 import json
 import os
 import pathlib
+import re
 import signal
 import subprocess
+import time
 
-from harness import PATIENCE, in_background, output_of
+from harness import PATIENCE, eventually, in_background, output_of
 
 # PostgreSQL refuses to run as root.
 UNPRIVILEGED = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
@@ -30,32 +31,77 @@ def chromium(lab, *arguments):
     return output_of(*chromium_command(lab, *arguments))
 
 
+class Page:
+    """A tab of Chromium. Its DevTools pipe takes commands on descriptor 3 and answers on 4, as JSON
+    that ends in NUL."""
+
+    def __init__(self, process, url):
+        self.commands = process.stdin
+        self.messages = self.read_messages(process.stdout)
+        self.session = {}
+        target = self.call("Target.createTarget", url="about:blank")
+        self.session = self.call("Target.attachToTarget", flatten=True, **target)
+        self.go(url)
+
+    @staticmethod
+    def read_messages(pipe):
+        rest = b""
+        while chunk := pipe.read1():
+            *whole, rest = (rest + chunk).split(b"\0")
+            yield from map(json.loads, whole)
+
+    def ask(self, method, **params):
+        command = {"id": 1, "method": method, "params": params, **self.session}
+        self.commands.write(json.dumps(command).encode() + b"\0")
+        self.commands.flush()
+        return in_background(next, (each for each in self.messages if "id" in each)).result(120)
+
+    def call(self, method, **params):
+        answer = self.ask(method, **params)
+        assert "result" in answer and "exceptionDetails" not in answer["result"], answer
+        return answer["result"]
+
+    def go(self, url):
+        """Returns once the document has loaded. While it is being replaced, questions may fail."""
+        def has_loaded():
+            answer = self.ask("Runtime.evaluate", expression="""
+                location.protocol === "http:" && document.readyState === "complete" """)
+            return answer.get("result", {}).get("result", {}).get("value")
+        self.call("Page.navigate", url=url)
+        eventually(has_loaded, patience=60, pause=0.02)
+
+    def evaluate(self, expression):
+        return self.call("Runtime.evaluate", expression=expression, returnByValue=True,
+                         awaitPromise=True)["result"].get("value")
+
+    def emulate(self, width, height, scheme="light"):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height,
+                  deviceScaleFactor=1, mobile=width < 700)
+        self.call("Emulation.setEmulatedMedia",
+                  features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    def text(self, selector):
+        """What the matching elements show, a line for each, with single spaces."""
+        return "\n".join(" ".join(each.split()) for each in self.evaluate(
+            f"[...document.querySelectorAll({json.dumps(selector)})].map((e) => e.innerText)"))
+
+    def wait_for(self, selector, pattern):
+        """Returns the match, once text() has one."""
+        try:
+            return eventually(lambda: re.search(pattern, self.text(selector)), pause=0.05)
+        except AssertionError:
+            raise AssertionError(f"no {pattern!r} in {selector}: {self.text('body')}") from None
+
+
 @contextlib.contextmanager
-def chromium_page(lab, url, *arguments):
-    """Gives a function that returns the page's HTML as it is now. Chromium's DevTools pipe takes
-    commands on descriptor 3 and answers on 4, as JSON that ends in NUL."""
-    def call(method, session={}, **params):
-        command = {"id": 1, "method": method, "params": params, **session}
-        process.stdin.write(json.dumps(command).encode() + b"\0")
-        process.stdin.flush()
-        return in_background(next, (each for each in messages if "id" in each)).result(120)
-
-    def read_messages():
-        while text := b"".join(itertools.takewhile(
-                lambda byte: byte.strip(b"\0"), iter(lambda: process.stdout.read(1), None))):
-            yield json.loads(text)
-
-    def html():
-        answer = call("Runtime.evaluate", session, expression="document.documentElement.outerHTML")
-        return answer.get("result", {}).get("result", {}).get("value", "")
-    with subprocess.Popen(["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "sh",
-                           *chromium_command(lab, "--remote-debugging-pipe", *arguments)],
+def status_page(lab, proxy):
+    """Gives a Page that shows the proxy's status page."""
+    command = chromium_command(lab, "--remote-debugging-pipe",
+                               "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with subprocess.Popen(["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "sh", *command],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
-            messages = read_messages()
-            target = call("Target.createTarget", url=url)["result"]
-            session = call("Target.attachToTarget", flatten=True, **target)["result"]
-            yield html
+            yield Page(process, f"http://127.0.0.1:{proxy.status_port}/")
         finally:
             process.terminate()
 
@@ -115,6 +161,23 @@ def certificate(lab, name, names):
               "-nodes", "-subj", f"/CN={name}", "-addext", f"subjectAltName={names}",
               "-keyout", path, "-out", path, **UNPRIVILEGED)
     return path
+
+
+def dated_certificate(lab, name, begins_at, expires_at):
+    """A file with a key and a certificate for that DNS name, valid between two Unix times."""
+    signer = lab.write(f"signer-{name}/index", "").parent
+    request, path = signer / "request", lab.folder / f"{name}.pem"
+    config = lab.write(f"signer-{name}/config", f"""[own]\ndatabase = {signer}/index
+        new_certs_dir = {signer}\ndefault_md = sha256\npolicy = any\ncopy_extensions = copy
+        serial = {signer}/serial\n[any]\ncommonName = supplied\n""")
+    start, end = [time.strftime("%Y%m%d%H%M%SZ", time.gmtime(each))
+                  for each in [begins_at, expires_at]]
+    output_of("openssl", "req", "-new", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+              "-nodes", "-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}",
+              "-keyout", path, "-out", request)
+    return lab.write(path.name, path.read_bytes() + output_of(
+        "openssl", "ca", "-batch", "-notext", "-selfsign", "-rand_serial", "-config", config,
+        "-name", "own", "-keyfile", path, "-in", request, "-startdate", start, "-enddate", end))
 
 
 def nginx(lab, http):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import ROOT, denying, eventually, free_port, output_of, round_trip
-from servers import chromium_page
+from servers import status_page
 
 ON = 'fast_path = true; fast_path_max_rtt = "off";'
 ADDRESSES = ["-l", "127.0.0.1:1024", "-b", "127.0.0.1:1"]
@@ -138,9 +138,8 @@ def test_the_page_shows_it(private_network, lab):
     backend = lab.backend()
     proxy = lab.start_watched([backend], listener=ON)
     make_fast(proxy, *lab.session(proxy, backend))
-    with chromium_page(lab, f"http://127.0.0.1:{proxy.status_port}/",
-                       "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1") as html:
-        eventually(lambda: re.search(r'id="fast"><h2.*1 open.*>fast</td>', html()), patience=60)
+    with status_page(lab, proxy) as page:
+        page.wait_for("#fast", "1 open.* fast 1")
 
 
 def test_the_text_mentions_it_only_if_it_was_asked_for(private_network, lab):

@@ -1,17 +1,19 @@
-"""Metrics, health, the page, and the limits of their server."""
+"""Metrics, health, alerts, and the limits of their server."""
 import contextlib
 import json
 import re
 import signal
+import time
 import urllib.parse
 
 import pytest
 
 from harness import (ROOT, Checked, eventually, free_port, frozen, group, output_of, payload,
                      read_exactly, read_to_end, reset, round_trip, in_background)
-from servers import Dnsmasq, chromium_page, curl, serving
+from servers import Dnsmasq, curl, dated_certificate, serving
 
 HOSTILE = r'<img src=x onerror=document.title=1>\"\\\x1b[2J'
+DAY = 86400
 MONITORING = ROOT / "deploy/monitoring"
 
 
@@ -24,8 +26,15 @@ def troubled(lab, **settings):
     return proxy
 
 
+def with_certificate(lab):
+    """Settings that add a second listener, whose certificate has 30 of its 60 days left."""
+    path = dated_certificate(lab, "a.test", time.time() - 30 * DAY, time.time() + 30 * DAY)
+    return {"listener": f"""pool = "main"; }};
+        secure = {{ bind = "127.0.0.1:{free_port()}"; tls = {{ cert_file = "{path}"; }};"""}
+
+
 def test_metrics_are_clean_and_documented(lab):
-    proxy = troubled(lab)
+    proxy = troubled(lab, **with_certificate(lab))
     lab.names(proxy, 3)
     text = proxy.get("/metrics")[1]
     assert output_of("promtool", "check", "metrics", input=text.encode()) == b""
@@ -162,23 +171,8 @@ def test_status_port_without_a_file_and_on_a_busy_port(lab):
     assert result.returncode == 1 and "for status_listen: Address already in use" in result.stderr
 
 
-def test_page_in_chromium_shows_the_failure_and_keeps_text_as_text(lab):
-    proxy = troubled(lab)
-    with chromium_page(lab, f"http://127.0.0.1:{proxy.status_port}/",
-                       "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1") as html:
-        # The plots appear with the second status that the page fetches.
-        eventually(lambda: re.search(r"busiest \d", html()), patience=60)
-        page = html()
-    shown = page[page.index("<header>"):page.rindex("<script>")]
-    assert "<title>millrace</title>" in page and "<img" not in shown and "<script" not in shown
-    assert "&lt;img src=x" in shown and 'got "&lt;script&gt;document.title=2' in shown
-    assert [words for words in ["Failing", "1 of 2 serving", "B/s", "busiest"]
-            if words not in shown] == []
-    assert not re.search(r"https?://|src=\"", proxy.get("/")[1])
-
-
 def test_prometheus_scrapes_it_and_every_panel_and_alert_finds_its_series(lab):
-    proxy, port = troubled(lab), free_port()
+    proxy, port = troubled(lab, **with_certificate(lab)), free_port()
     config = lab.write("prometheus.yml", json.dumps({
         "global": {"scrape_interval": "300ms", "evaluation_interval": "300ms"},
         "rule_files": [str(MONITORING / "alerts.yml")],
@@ -202,10 +196,18 @@ def test_prometheus_scrapes_it_and_every_panel_and_alert_finds_its_series(lab):
 
 def test_alerts_fire_on_trouble_and_rest_without_it(lab):
     """Their input is what a real instance exports, with some series bent for half an hour."""
-    exported = lab.start_watched([lab.checked("a")]).metrics()
+    exported = lab.start_watched([lab.checked("a")], **with_certificate(lab)).metrics()
+    start, expiry = [next(name for name in exported if f"certificate_{word}_" in name)
+                     for word in ["start", "expiry"]]
     listener = 'millrace_listener_endings_total{listener="main",reason="queue_timeout"}'
+
+    def life(begins_at, expires_at):
+        """The rules are tried at 1740 s after 1970."""
+        return {start: f"{begins_at}+0x30", expiry: f"{expires_at}+0x30"}
     cases = {
         None: {},
+        "MillraceCertificateExpiring": life(-80 * DAY, 13 * DAY),
+        "MillraceCertificateInvalid": life(-80 * DAY, 60),
         "MillracePoolDown": {'millrace_pool_serving_backends{pool="main"}': "0+0x30"},
         "MillraceClientsFailing": {listener: "0+5x30",
                                    'millrace_listener_sessions_total{listener="main"}': "0+100x30"},
@@ -217,6 +219,10 @@ def test_alerts_fire_on_trouble_and_rest_without_it(lab):
         "MillraceWorkerSaturated": {'millrace_worker_cpu_seconds_total{worker="0"}': "0+59x30"},
         "MillraceLogLinesDropped": {"millrace_access_log_dropped_lines_total": "0+1x30"},
     }
+    exported.update({start: 0, expiry: 3600})
+    more_cases = [(None, life(-350 * DAY, 15 * DAY)),
+                  ("MillraceCertificateInvalid", life(DAY, 9 * DAY)),
+                  ("MillraceCertificateExpiring", life(-1700, 1900))]
     assert all(name in exported for bent in cases.values() for name in bent)
     tests = [{
         "interval": "1m",
@@ -225,7 +231,7 @@ def test_alerts_fire_on_trouble_and_rest_without_it(lab):
         "promql_expr_test": [{
             "expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "29m",
             "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] * bool(alert)}],
-    } for alert, bent in cases.items()]
+    } for alert, bent in [*cases.items(), *more_cases]]
     output_of("promtool", "test", "rules", lab.write("rules.yml", json.dumps(
         {"rule_files": [str(MONITORING / "alerts.yml")], "tests": tests})))
 
