@@ -181,12 +181,12 @@ static void describe_backend(struct description *out, const struct member *membe
     DESCRIBE(out, "name", safe_string(backend->name));
     DESCRIBE(out, "address", safe_string(address_format(&backend->address, address)));
     DESCRIBE(out, "state", safe_string(member_state(member)));
-    DESCRIBE(out, "state_seconds", report_age(member->state_since));
     DESCRIBE(out, "serving", json_boolean(backend->is_usable));
     DESCRIBE(out, "weight", report_weight(member));
-    DESCRIBE(out, "weight_is_set", json_boolean(member->admin_weight));
     DESCRIBE(out, "sessions", json_integer(backend->sessions));
     DESCRIBE(out, "connect_failures", json_integer(backend->connect_failures));
+    DESCRIBE(out, "weight_is_set", json_boolean(member->admin_weight));
+    DESCRIBE(out, "state_seconds", report_age(member->state_since));
     DESCRIBE(out, "last_failure", report_last_failure(member));
     DESCRIBE(
         out, "last_failure_seconds",
