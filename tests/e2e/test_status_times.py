@@ -70,6 +70,18 @@ def test_failed_connects_are_dated_until_one_succeeds(lab):
     assert proxy.backends()[0]["failing_seconds"] is None
 
 
+def test_failed_handshakes_count_as_one_run_of_failed_connects(lab):
+    backend = lab.backend().greet(b"this is not TLS")
+    proxy = lab.start([backend], pool="retries = 0; tls = { verify = false; };")
+    began = time.monotonic()
+    assert lab.fetch(proxy.port) == (b"", "reset")
+    ended = time.monotonic()
+    eventually(lambda: proxy.backends()[0]["failing_seconds"] > 0.1)
+    assert lab.fetch(proxy.port) == (b"", "reset")
+    assert proxy.backends()[0]["last_failure"] == "a connect failed: the TLS handshake failed"
+    assert_dates(proxy, 0, "failing_seconds", began, ended)
+
+
 @pytest.mark.parametrize("balance, standby", [("round_robin", [False, False, True]),
                                               ("failover", [False, True, True])])
 def test_standby_backends(lab, balance, standby):
