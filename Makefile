@@ -87,7 +87,7 @@ $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/tests/fuzz/properties.o \
 	$(LINK) -fsanitize=fuzzer
 
 $(BUILD)/loadgen: $(LOADGEN_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lm
+	$(LINK)
 
 $(BUILD)/%.o: %.c | $(BUILD)/.packages-found
 	@mkdir -p $(@D)

@@ -15,17 +15,20 @@ import peers
 import pressure
 import routes
 import scale
+import tls
 import watching
 
 PARTS = {module.__name__: module for module in [
-    peers, fast_path, other_tools, pressure, memory, routes, backends, watching, changes, scale]}
+    peers, tls, fast_path, other_tools, pressure, memory, routes, backends, watching, changes,
+    scale]}
+TURNS = 9, 700  # rounds and milliseconds, unless a part has TURNS of its own
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", default="build")
-    parser.add_argument("--rounds", type=int, default=9, help="at least 2")
-    parser.add_argument("--milliseconds", type=int, default=700, help="measured in each round")
+    parser.add_argument("--rounds", type=int, help="at least 2")
+    parser.add_argument("--milliseconds", type=int, help="measured in each round")
     parser.add_argument("--only", choices=PARTS, help="one part")
     parser.add_argument("--veth", action="store_true", help="the peers part, across veth; as root")
     parser.add_argument("--csv", help="to append to; by default bench.csv in the build folder")
@@ -33,7 +36,8 @@ def main():
     parser.add_argument("--also", nargs=3, action="append", default=[],
                         metavar=("NAME", "PROGRAM", "SETTINGS"), help="one more millrace")
     parser.add_argument("--without", action="append", default=[], metavar="NAME")
-    parser.add_argument("workloads", nargs="*", metavar="MODE:SIZE:SESSIONS[:RATE][+BESIDE]")
+    parser.add_argument("workloads", nargs="*", metavar="MODE:SIZE:SESSIONS[:RATE][+BESIDE]",
+                        help="for the tls part, also any piece of a row's name")
     options = parser.parse_args()
     options.csv = options.csv or f"{options.build}/bench.csv"
     if options.veth:
@@ -49,7 +53,10 @@ def main():
     print(os.uname().sysname, os.uname().release)
     with network.veth() if options.veth else contextlib.nullcontext(network.LOOPBACK) as between:
         options.network = between
+        given = options.rounds, options.milliseconds
         for name in [options.only] if options.only else PARTS:
+            options.rounds, options.milliseconds = (
+                value or usual for value, usual in zip(given, getattr(PARTS[name], "TURNS", TURNS)))
             PARTS[name].run(options)
 
 

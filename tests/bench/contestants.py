@@ -4,8 +4,9 @@ import shutil
 from functools import partial
 
 PLAIN, SECOND, BY_NAME, AFTER_HEADER = range(4)  # SECOND has the next backend port too
+RSA, ORIGIN = BY_NAME, AFTER_HEADER  # in their places, in the configs of tls.py
 
-HAPROXY = """
+HAPROXY_START = """
 global
   nbthread 1
   maxconn 6000
@@ -16,6 +17,8 @@ defaults
   timeout client 1h
   timeout server 1h
   {options}
+"""
+HAPROXY = """
 backend first
   server one {backends[0]}
 frontend plain
@@ -37,13 +40,15 @@ HAPROXY_TUNED_OPTIONS = "\n  ".join(
     "option " + name
     for name in ["splice-request", "splice-response", "tcp-smart-accept", "tcp-smart-connect"])
 
-NGINX = """
+NGINX_START = """
 load_module {module};
 daemon off;
 worker_processes 1;
 worker_rlimit_nofile 16384;
 pid {folder}/nginx.pid;
 events {{ worker_connections 16000; }}
+"""
+NGINX = """
 stream {{
   {tuning}
   upstream first {{ server {backends[0]}; }}
@@ -83,25 +88,31 @@ def render(template, network, port, backend, **values):
                            load_ip=network.load_ip, **values)
 
 
-def millrace(program, network, settings=""):
+def millrace(program, network, settings="", template=MILLRACE):
     """The command before the config's path, and a function that gives the config."""
-    return [program, "-c"], partial(render, MILLRACE, network, settings=settings)
+    return [program, "-c"], partial(render, template, network, settings=settings)
+
+
+def haproxy(network, tuning="", options="", template=HAPROXY):
+    return [find_program("haproxy"), "-db", "-f"], partial(
+        render, HAPROXY_START + template, network, tuning=tuning, options=options)
+
+
+def nginx(network, tuning="", template=NGINX):
+    module = os.environ.get("NGINX_STREAM", "/usr/lib/nginx/modules/ngx_stream_module.so")
+    return [find_program("nginx"), "-e", "stderr", "-c"], partial(
+        render, NGINX_START + template, network, module=module, tuning=tuning)
 
 
 def peers(network):
-    haproxy = [find_program("haproxy"), "-db", "-f"]
-    nginx = [find_program("nginx"), "-e", "stderr", "-c"]
-    module = os.environ.get("NGINX_STREAM", "/usr/lib/nginx/modules/ngx_stream_module.so")
-    return {
-        "HAProxy": (haproxy, partial(render, HAPROXY, network, tuning="", options="")),
-        "HAProxy, tuned": (haproxy, partial(render, HAPROXY, network, options=HAPROXY_TUNED_OPTIONS,
-                                            tuning="tune.pipesize 1048576")),
-        "nginx": (nginx, partial(render, NGINX, network, module=module, tuning="")),
-        "nginx, tuned": (nginx, partial(render, NGINX, network, module=module,
-                                        tuning="proxy_buffer_size 256k;")),
-    }
+    return {"HAProxy": haproxy(network),
+            "HAProxy, tuned": haproxy(network, "tune.pipesize 1048576", HAPROXY_TUNED_OPTIONS),
+            "nginx": nginx(network),
+            "nginx, tuned": nginx(network, "proxy_buffer_size 256k;")}
 
 
-def own(build, network):
-    return {"millrace": millrace(f"{build}/millrace", network),
-            "millrace, epoll": millrace(f"{build}/millrace", network, 'engine = "epoll";')}
+def own(build, network, also=(), template=MILLRACE):
+    """Both engines, and whatever --also names."""
+    return {name: millrace(program, network, settings, template) for name, program, settings in [
+        ("millrace", f"{build}/millrace", ""),
+        ("millrace, epoll", f"{build}/millrace", 'engine = "epoll";'), *also]}

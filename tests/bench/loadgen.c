@@ -17,6 +17,9 @@
  *   download  the backend sends without end, SIZE bytes a call
  *   upload    the client does
  *   flood     a download that is neither copied nor checked, so that the proxy is the bottleneck
+ *   hellos    each client starts a TLS handshake and leaves at the answer, for the same reason
+ *
+ * MODE/KIND adds TLS to exchange, connect, download, upload or hellos. cipher.h has the kinds.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -39,11 +42,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "cipher.h"
 #include "hello.h"
 #include "meter.h"
 
 #define PERIOD 65521 /* prime, so that no lost or repeated block leaves the pattern in step */
-#define CHUNK (256 * 1024)
+#define CHUNK CIPHER_MOST_READ
 #define MAX_FDS 20000
 #define ENDLESS INT64_MAX
 #define CONNECTS_PER_TURN 64
@@ -52,7 +56,7 @@
 #define LONGEST_WAIT_S 0.01
 #define PROXY_HEADER "PROXY TCP4 192.0.2.1 192.0.2.2 40000 443\r\n"
 
-enum mode { EXCHANGE, CONNECT, PROXIED, NAMED, DOWNLOAD, UPLOAD, FLOOD, MODE_COUNT };
+enum mode { EXCHANGE, CONNECT, PROXIED, NAMED, DOWNLOAD, UPLOAD, FLOOD, HELLOS, MODE_COUNT };
 
 struct peer {
     bool open;
@@ -64,10 +68,11 @@ struct peer {
     int64_t sent;
     int64_t received;
     int64_t to_send;
+    struct cipher *cipher; /* NULL on a plain socket */
 };
 
 static const char *const mode_names[MODE_COUNT] = {"exchange", "connect", "proxied", "named",
-                                                   "download", "upload",  "flood"};
+                                                   "download", "upload",  "flood",   "hellos"};
 static struct peer peers[MAX_FDS];
 static char pattern[PERIOD + CHUNK];
 static enum mode mode;
@@ -98,23 +103,40 @@ static void watch(int fd, int operation, bool for_room)
     peers[fd].awaits_room = for_room;
 }
 
-static void close_peer(int fd)
+static void close_peer(int fd, bool is_whole)
 {
+    cipher_close(peers[fd].cipher, is_whole);
     clients -= peers[fd].is_client;
     peers[fd].open = false;
     close(fd);
 }
 
+static void reset_on_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+}
+
 static void drop_cut_stream(int fd)
 {
     meter_add_error();
-    close_peer(fd);
+    close_peer(fd, false);
 }
 
 static ssize_t send_piece(int fd, size_t length)
 {
+    const char *piece = pattern + peers[fd].sent % PERIOD;
+
+    if (peers[fd].cipher)
+        return cipher_send(peers[fd].cipher, piece, length);
     return mode == FLOOD ? sendfile(fd, zeroes, &(off_t){0}, (size_t)size)
-                         : send(fd, pattern + peers[fd].sent % PERIOD, length, MSG_NOSIGNAL);
+                         : send(fd, piece, length, MSG_NOSIGNAL);
+}
+
+static ssize_t receive_piece(int fd, char buffer[CHUNK])
+{
+    if (peers[fd].cipher)
+        return cipher_receive(peers[fd].cipher, buffer);
+    return mode == FLOOD ? recv(fd, NULL, INT32_MAX, MSG_TRUNC) : recv(fd, buffer, CHUNK, 0);
 }
 
 static void send_some(int fd)
@@ -132,10 +154,11 @@ static void send_some(int fd)
     }
     peer->sent += MAX(sent, 0);
     peer->to_send -= MAX(sent, 0);
+    bool needs_room = peer->to_send > 0 && !cipher_awaits_handshake(peer->cipher);
     if (is_one_shot() && !peer->is_client && peer->to_send == 0)
-        close_peer(fd);
-    else if (peer->awaits_room != (peer->to_send > 0))
-        watch(fd, EPOLL_CTL_MOD, peer->to_send > 0);
+        close_peer(fd, true);
+    else if (peer->awaits_room != needs_room)
+        watch(fd, EPOLL_CTL_MOD, needs_room);
 }
 
 static void send_message(int fd, double began)
@@ -165,17 +188,22 @@ static void receive_some(int fd)
 {
     static char buffer[CHUNK];
     struct peer *peer = &peers[fd];
-    ssize_t got =
-        mode == FLOOD ? recv(fd, NULL, INT32_MAX, MSG_TRUNC) : recv(fd, buffer, sizeof(buffer), 0);
+    ssize_t got = receive_piece(fd, buffer);
 
     if (got < 0 && errno == EAGAIN)
         return;
     if (got == 0 && is_one_shot() && peer->is_client && peer->received == size) {
-        close_peer(fd);
+        close_peer(fd, true);
         return;
     }
     if (got <= 0) {
         drop_cut_stream(fd);
+        return;
+    }
+    if (mode == HELLOS) {
+        meter_add_exchange(peer->began);
+        reset_on_close(fd);
+        close_peer(fd, false);
         return;
     }
     if (mode == NAMED && !peer->is_client) {
@@ -203,7 +231,8 @@ static void add_peer(int fd, bool is_client)
     struct peer peer = {.open = true,
                         .is_client = is_client,
                         .awaits_header = is_client && mode == PROXIED,
-                        .began = meter_now()};
+                        .began = meter_now(),
+                        .cipher = mode == HELLOS ? NULL : cipher_open(fd, is_client)};
 
     if (fd >= MAX_FDS - 1)
         errx(1, "too many sessions");
@@ -216,6 +245,8 @@ static void add_peer(int fd, bool is_client)
     watch(fd, EPOLL_CTL_ADD, false);
     if (mode == NAMED && is_client)
         send_hello(fd);
+    else if (mode == HELLOS && cipher_replay_hello(fd) < 0)
+        err(1, "send");
     else if (peer.to_send > 0)
         send_some(fd);
 }
@@ -280,7 +311,11 @@ static void run_turn(void)
         }
         if (peers[fd].open && events[index].events & ~(uint32_t)EPOLLOUT)
             receive_some(fd);
-        if (peers[fd].open && events[index].events & EPOLLOUT && peers[fd].to_send > 0)
+        if (peers[fd].open && cipher_has_ended(peers[fd].cipher))
+            receive_some(fd);
+        /* A sender that does not await room has been waiting for its handshake. */
+        if (peers[fd].open && peers[fd].to_send > 0 &&
+            (events[index].events & EPOLLOUT || !peers[fd].awaits_room))
             send_some(fd);
     }
 }
@@ -337,7 +372,8 @@ static void set_up(const char *device, struct sockaddr_in backend, const char *n
         listen(listener, SOMAXCONN) < 0)
         err(1, "listen");
     watch(listener, EPOLL_CTL_ADD, false);
-    for (double end = meter_now() + SET_UP_LIMIT_S; accepted < sessions; run_turn())
+    for (double end = meter_now() + SET_UP_LIMIT_S; mode != HELLOS && accepted < sessions;
+         run_turn())
         if (meter_now() > end)
             errx(1, "only %ld sessions reached the backend", (long)accepted);
     for (int fd = 0; rate == 0 && fd <= highest_fd; fd++)
@@ -350,23 +386,27 @@ static void wind_down(void)
 {
     sessions = 0;
     for (double end = meter_now() + SET_UP_LIMIT_S;
-         is_one_shot() && clients > 0 && meter_now() < end;)
+         (is_one_shot() || mode == HELLOS) && clients > 0 && meter_now() < end;)
         run_turn();
     for (int fd = 0; fd < MAX_FDS; fd++)
         if (peers[fd].open)
-            setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+            reset_on_close(fd);
 }
 
 int main(int argc, char **argv)
 {
     bool has_hosts = argc == 13;
+    char *tls_kind = argc > 1 ? argv[1] : NULL;
 
+    strsep(&tls_kind, "/");
     while ((argc == 11 || has_hosts) && mode < MODE_COUNT && strcmp(argv[1], mode_names[mode]) != 0)
         mode++;
     if ((argc != 11 && !has_hosts) || mode == MODE_COUNT ||
         (size = strtoll(argv[2], NULL, 10)) <= 0)
         errx(2, "usage: loadgen MODE SIZE SESSIONS RATE PROXY_IP PROXY_PORT DEVICE BACKEND_PORT "
                 "MILLISECONDS PROXY_CPU [WARM_UP_MILLISECONDS BACKEND_NAMESPACE]");
+    if (tls_kind)
+        cipher_set_up(tls_kind, (size_t)MIN(size, CHUNK));
     sessions = strtoll(argv[3], NULL, 10);
     rate = strtod(argv[4], NULL);
     proxy = address_of(argv[5], argv[6]);

@@ -20,8 +20,8 @@ def resident(pid):
 
 
 @contextlib.contextmanager
-def idle_after_one_exchange(proxy, count):
-    with sessions_through(proxy, count) as sessions:
+def idle_after_one_exchange(proxy, count, **how):
+    with sessions_through(proxy, count, **how) as sessions:
         for client, server in sessions:
             for sender, receiver in [(client, server), (server, client)]:
                 sender.sendall(b"x")
@@ -33,18 +33,21 @@ def mebibytes(size):
     return f"{size / 2**20:.1f} MiB"
 
 
-def run(options):
-    specs = {**contestants.peers(options.network),
-             **contestants.own(options.build, options.network)}
-    print_heading("Memory", "At rest", f"With {2 * HALF:,} idle sessions",
-                  f"Each of the last {HALF:,}", "After them")
+def print_sizes(options, specs, half, **how):
+    print_heading("Memory", "At rest", f"With {2 * half:,} idle sessions",
+                  f"Each of the last {half:,}", "After them")
     for name, spec in specs.items():
         with running(spec, options.cpus[0]) as proxy:
             sizes = [resident(proxy.pid)]
             with contextlib.ExitStack() as stack:
                 for _ in range(2):
-                    stack.enter_context(idle_after_one_exchange(proxy, HALF))
+                    stack.enter_context(idle_after_one_exchange(proxy, half, **how))
                     sizes.append(resident(proxy.pid))
             time.sleep(SETTLING_S)
             print_row(name, mebibytes(sizes[0]), mebibytes(sizes[2]),
-                      f"{(sizes[2] - sizes[1]) / HALF:,.0f} B", mebibytes(resident(proxy.pid)))
+                      f"{(sizes[2] - sizes[1]) / half:,.0f} B", mebibytes(resident(proxy.pid)))
+
+
+def run(options):
+    print_sizes(options, {**contestants.peers(options.network),
+                          **contestants.own(options.build, options.network)}, HALF)

@@ -33,7 +33,8 @@ LATENCIES = {
     "100 B beside 16 downloads that fill the worker": "exchange:100:1:150+flood:1048576:16",
     "4 kB beside 200 such": "exchange:4000:1:150+flood:1048576:200",
 }
-LISTENERS = {"named": contestants.BY_NAME, "proxied": contestants.AFTER_HEADER}
+LISTENERS = {"named": contestants.BY_NAME, "proxied": contestants.AFTER_HEADER,
+             "rsa": contestants.RSA, "origin": contestants.ORIGIN}
 DIRECT = "direct"
 
 
@@ -53,7 +54,7 @@ def turn(options, workload, ip, port, backend):
     second = contestants.SECOND
     with background(options, beside, ip, port + second, backend + second
                     ) if beside else contextlib.nullcontext():
-        port += LISTENERS.get(measured.split(":")[0], contestants.PLAIN)
+        port += LISTENERS.get(measured.split(":")[0].split("/")[-1], contestants.PLAIN)
         return measure(options, measured, (ip, port), backend, options.network)
 
 
@@ -79,8 +80,6 @@ def print_costs(options, targets, peers, workloads):
 
 
 def print_latencies(options, targets, workloads):
-    port = free_port()
-    targets = {DIRECT: (options.network.load_ip, port, port), **targets}
     print_heading("Latency in µs, p50 / p99", *targets)
     for title, workload in workloads.items():
         print_row(title, *(
@@ -90,13 +89,11 @@ def print_latencies(options, targets, workloads):
 
 
 @contextlib.contextmanager
-def lined_up(options):
+def lined_up(options, peers=None, own=None):
     """Gives each contestant's address and backend port, and the names of the peers."""
     network = options.network
-    peers = contestants.peers(network)
-    specs = {**peers, **contestants.own(options.build, network)}
-    for name, program, settings in options.also:
-        specs[name] = contestants.millrace(program, network, settings)
+    peers = peers or contestants.peers(network)
+    specs = {**peers, **(own or contestants.own(options.build, network, options.also))}
     with contextlib.ExitStack() as stack:
         yield {name: (network.proxy_ip,
                       *stack.enter_context(running(spec, options.cpus[0], network)).ports)
@@ -104,13 +101,19 @@ def lined_up(options):
                }, [name for name in peers if name not in options.without]
 
 
-def run(options):
+def print_versions():
     for name in ["haproxy", "nginx"]:
         print(subprocess.check_output([contestants.find_program(name), "-v"], text=True,
                                       stderr=subprocess.STDOUT).splitlines()[0])
+
+
+def run(options):
+    print_versions()
     chosen = {workload: workload for workload in options.workloads}
     with lined_up(options) as (targets, peers):
         if not options.latency:
             print_costs(options, targets, peers, chosen or COSTS)
         if options.latency or not chosen:
-            print_latencies(options, targets, chosen or LATENCIES)
+            port = free_port()
+            print_latencies(options, {DIRECT: (options.network.load_ip, port, port), **targets},
+                            chosen or LATENCIES)

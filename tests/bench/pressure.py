@@ -144,9 +144,8 @@ def within(mebibytes, contestant):
 
 def line_up(options, network):
     peers = contestants.peers(network)
-    specs = {"HAProxy, tuned": peers["HAProxy, tuned"], **contestants.own(options.build, network)}
-    specs.update({name: contestants.millrace(program, network, settings)
-                  for name, program, settings in options.also})
+    specs = {"HAProxy, tuned": peers["HAProxy, tuned"],
+             **contestants.own(options.build, network, options.also)}
     return {name: spec for name, spec in specs.items() if name not in options.without}
 
 

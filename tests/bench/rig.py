@@ -129,8 +129,8 @@ def format_ratio(ours, theirs):
 
 
 def format_rate(workload, rate):
-    is_bulk = workload.startswith(("download:", "upload:", "flood:"))
-    return f"{rate / 1e9:.2f} GB/s" if is_bulk else f"{rate / 1e3:.1f}k/s"
+    is_bulk = workload.startswith(("download", "upload", "flood"))
+    return f"{rate / 1e9:.2f} GB/s" if is_bulk else f"{rate / 1e3:.{1 + (rate < 5e3)}f}k/s"
 
 
 def print_row(*cells):

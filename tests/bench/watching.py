@@ -39,11 +39,12 @@ def time_scrapes(options):
 
 
 @contextlib.contextmanager
-def sessions_through(proxy, count):
-    """Both ends of each."""
+def sessions_through(proxy, count, wrap=lambda client: client):
+    """Both ends of each. `wrap` may add TLS to the client's."""
+    address = "127.0.0.1", proxy.ports[0]
     with contextlib.ExitStack() as stack:
         with backend_server(proxy.ports[1]) as server:
-            ends = [(stack.enter_context(socket.create_connection(("127.0.0.1", proxy.ports[0]))),
+            ends = [(stack.enter_context(wrap(socket.create_connection(address))),
                      stack.enter_context(server.accept()[0])) for _ in range(count)]
         yield ends
 
