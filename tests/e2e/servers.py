@@ -117,6 +117,18 @@ def certificate(lab, name, names):
     return path
 
 
+def tls_example_files(lab):
+    """Writes the files that the TLS examples name. Each has a key and its own authority."""
+    paths = {path: lab.write(path, certificate(lab, name, names).read_bytes())
+             for path, name, names in [
+                 ("certs/site.pem", "site", "DNS:example.com,DNS:*.example.com"),
+                 ("clients.pem", "ops", "DNS:ops.example.com"),
+                 ("internal-ca.pem", "internal", "DNS:payments.internal,DNS:cache.internal"),
+                 ("identity/tls.crt", "app", "DNS:app.internal")]}
+    lab.write("identity/tls.key", paths["identity/tls.crt"].read_bytes())
+    return paths
+
+
 def nginx(lab, http):
     temporary = "".join(f"{kind}_temp_path {lab.folder};" for kind in [
         "client_body", "proxy", "fastcgi", "uwsgi", "scgi"])

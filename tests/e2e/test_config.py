@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness import ROOT, output_of
-from servers import certificate
+from servers import certificate, tls_example_files
 
 LISTENERS = 'listeners = { web = { bind = ":8080"; pool = "web"; }; };\n'
 POOLS = 'pools = { web = { backends = ["127.0.0.1:81", "127.0.0.1:82"]; }; };\n'
@@ -312,6 +312,7 @@ def test_examples_load(lab):
     examples += [example for page in ROOT.glob("docs/*.md") for example in
                  re.findall(r"```libconfig\n(.*?)```", page.read_text(), re.DOTALL)]
     lab.write("blocked.txt", (ROOT / "config/blocked.txt").read_text())
+    tls_example_files(lab)
     authority = certificate(lab, "ca", "DNS:a")
     assert len(examples) >= 3
     for example in examples:
