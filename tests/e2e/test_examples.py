@@ -1,19 +1,24 @@
 """The examples for particular jobs, with loopback addresses in place of theirs."""
 import os
+import ssl
 import subprocess
 import time
 
 import pytest
 
-from harness import ROOT, eventually, output_of, read_to_end
-from servers import certificate, curl, nginx, postgres, postgres_tool, redis, sql
+from harness import (ROOT, echoes, eventually, in_background, output_of, read_exactly, read_to_end,
+                     round_trip)
+from servers import (certificate, curl, nginx, postgres, postgres_tool, redis, sql,
+                     tls_example_files)
 
 HOSTS = [f"127.0.2.{number}" for number in [11, 12, 13]]
+SSL_REQUEST = bytes.fromhex("00000008 04d2162f")  # how PostgreSQL's clients ask for TLS
 pytestmark = pytest.mark.usefixtures("private_network")
 
 
 def start(lab, name, **keywords):
     text = (ROOT / "config" / name).read_text().replace("192.0.2.", "127.0.2.")
+    text = text.replace("workers = 1;", "")
     path, admin_path, _ = lab.config([], body=text.replace("/etc/kubernetes/pki", str(lab.folder)),
                                      workers=2)
     return lab.launch(["-c", path], admin_path, **keywords)
@@ -110,3 +115,74 @@ def test_kubernetes_api_servers(lab):
         (lab.folder / f"{HOSTS[1]}.readyz").unlink()
         proxy.wait_for_states("up", "down", "up")
         assert served_by() == {HOSTS[0], HOSTS[2]}
+
+
+def secure(lab, peer, own=None, trusted=None, name=None):
+    """TLS on a socket: as the client of that name, or without one as the server."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT if name else ssl.PROTOCOL_TLS_SERVER)
+    if own:
+        context.load_cert_chain(own)
+    if trusted:
+        context.load_verify_locations(trusted)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return lab.keep(context.wrap_socket(peer, server_side=not name, server_hostname=name))
+
+
+def echo_with_tls(lab, host, port, own, trusted=None, is_postgres=False):
+    def talk(peer):
+        if is_postgres:
+            assert read_exactly(peer, 8) == SSL_REQUEST
+            peer.sendall(b"S")
+        peer = secure(lab, peer, own, trusted)
+        peer.sendall(read_exactly(peer, 4))
+    lab.backend(host, port).serve(lambda peer: in_background(talk, lab.keep(peer.dup())))
+
+
+def test_tls_edge(lab):
+    def call(name, own=None):
+        return secure(lab, lab.connect(443), own, site, name)
+    files = tls_example_files(lab)
+    site, vault = files["certs/site.pem"], certificate(lab, "vault", "DNS:vault.example.com")
+    web, admin, database = [lab.backend(f"127.0.2.{number}", port)
+                            for number, port in [(10, 8080), (20, 8080), (50, 6432)]]
+    for host in ["127.0.2.30", "127.0.2.31"]:
+        echo_with_tls(lab, host, 8443, files["internal-ca.pem"])
+    echo_with_tls(lab, "127.0.2.40", 8200, vault)
+    start(lab, "tls-edge.conf")
+
+    client, server = call("www.example.com"), lab.keep(web.accept())
+    header = read_exactly(server, int.from_bytes(read_exactly(server, 16)[14:], "big"))
+    assert b"www.example.com" in header and b"TLSv1.3" in header
+    round_trip(client, server)
+    with pytest.raises(OSError, match="CERTIFICATE_REQUIRED"):
+        call("admin.example.com").recv(1)
+    round_trip(call("admin.example.com", files["clients.pem"]), lab.keep(admin.accept()))
+    assert echoes(call("pay.example.com"))
+    assert echoes(secure(lab, lab.connect(443), None, vault, "vault.example.com"))
+
+    client = lab.connect(5432)
+    client.sendall(SSL_REQUEST)
+    assert read_exactly(client, 1) == b"S"
+    round_trip(secure(lab, client, None, site, "db.example.com"), lab.keep(database.accept()))
+
+
+def test_tls_sidecar(lab):
+    """The public authority of the database is played by its own certificate."""
+    def call(own):
+        return secure(lab, lab.connect(8443), own, identity, "app.internal")
+    files = tls_example_files(lab)
+    identity, internal = files["identity/tls.crt"], files["internal-ca.pem"]
+    database = certificate(lab, "db", "DNS:db.example.com")
+    application = lab.backend(port=8080)
+    echo_with_tls(lab, "127.0.2.30", 6380, internal, identity)
+    echo_with_tls(lab, "127.0.2.20", 5432, database, is_postgres=True)
+    caller = certificate(lab, "caller", "URI:spiffe://example.com/checkout")
+    with internal.open("a") as authorities:
+        authorities.write(output_of("openssl", "x509", "-in", caller).decode())
+    proxy = start(lab, "tls-sidecar.conf", env={**os.environ, "SSL_CERT_FILE": str(database)})
+
+    assert echoes(lab.connect(6379)) and echoes(lab.connect(5432))
+    round_trip(call(caller), lab.keep(application.accept()))
+    with pytest.raises(OSError, match="ALERT"):
+        call(internal).recv(1)
+    proxy.wait_for_log("allow_clients")
