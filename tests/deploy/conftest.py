@@ -1,6 +1,7 @@
 import os
 import pathlib
 import socket
+import ssl
 import subprocess
 
 import pytest
@@ -19,6 +20,25 @@ def pytest_configure():
 def podman(*arguments, **keywords):
     return subprocess.run(["podman", *map(str, arguments)], check=True, stdout=subprocess.PIPE,
                           text=True, timeout=600, **keywords).stdout.strip()
+
+
+def self_signed(folder, name):
+    """The files of a new certificate for that name and of its key, which anyone may read."""
+    files = folder / f"{name}.crt", folder / f"{name}.key"
+    output_of("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", f"/CN={name}",
+              "-addext", f"subjectAltName=DNS:{name}", "-out", files[0], "-keyout", files[1])
+    files[1].chmod(0o644)
+    return files
+
+
+def connect_tls(address, name, authority, own_files=None):
+    """A client that has verified the server, and takes only close_notify for an end."""
+    context = ssl.create_default_context(cafile=authority)
+    context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    if own_files:
+        context.load_cert_chain(*own_files)
+    return context.wrap_socket(socket.create_connection(address, 20), server_hostname=name,
+                               suppress_ragged_eofs=False)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from cluster import NODE, PROFILES, Cluster, works
-from conftest import IMAGE, podman
+from conftest import IMAGE, connect_tls, podman, self_signed
 from harness import (ROOT, Backend, Streams, eventually, in_background, output_of, read_to_end,
                      round_trip)
 
@@ -71,7 +71,8 @@ def test_rendered_manifests_are_those_of_the_chart():
     assert (ROOT / "deploy/kubernetes/millrace.yaml").read_bytes() == output_of(
         "helm", "template", "millrace", CHART, "--namespace=default")
     output_of("helm", "lint", "--strict", CHART)
-    for mistake in ["replica=3", "kind=Job", "fastPath=on", "ports[0].port=0", "ports[0].name=1-2"]:
+    for mistake in ["replica=3", "kind=Job", "fastPath=on", "ports[0].port=0", "ports[0].name=1-2",
+                    "tls.secrets={a}", "tls.serverSecrets={../a}", "tls.otherSecrets={a,a}"]:
         assert subprocess.run(["helm", "template", CHART, "--set", mistake],
                               capture_output=True).returncode != 0
 
@@ -108,7 +109,8 @@ def test_names_and_values_that_look_like_numbers_stay_text(cluster, release, nam
     texts = {"number": 1234567, "flag": True}
     values = {"discovery": {"otherNamespaces": [number]}, "autoscaling": {"enabled": True},
               "seccomp": {"enabled": True, "installerNamespace": number}, "nodeSelector": texts,
-              "podAnnotations": texts, "service": {"annotations": texts}}
+              "podAnnotations": texts, "service": {"annotations": texts},
+              "tls": {"serverSecrets": [number], "otherSecrets": [number]}}
     rendered = output_of("helm", "template", release, CHART, f"--namespace={namespace}",
                          "--values", cluster.write("values", values), "--set=image.tag=20270104")
     objects = json.loads(cluster.kubectl("apply", "--dry-run=server", "--output=json",
@@ -116,6 +118,7 @@ def test_names_and_values_that_look_like_numbers_stay_text(cluster, release, nam
     assert {each["metadata"]["namespace"] for each in objects} == {namespace}
     [pod] = [each["spec"]["template"]["spec"] for each in objects if each["kind"] == "Deployment"]
     assert pod["nodeSelector"] == {"number": "1234567", "flag": "true"}
+    assert [each["secret"]["secretName"] for each in pod["volumes"][2:]] == [namespace] * 2
     assert pod["containers"][0]["image"] == "millrace:20270104"
 
 
@@ -211,6 +214,43 @@ def test_a_pod_carries_a_session_on_the_fast_path(cluster):
                                       20) as client, backend.accept() as server:
             eventually(lambda: round_trip(client, server) or status_of(pod)["fast_bytes"])
     output_of("helm", cluster.access, "uninstall", "--namespace=open", "kernel")
+
+
+def test_secrets_serve_and_a_renewal_keeps_open_sessions(cluster, tmp_path):
+    """With the guide's values, but for the backend."""
+    def issue(secret, name):
+        files = self_signed(tmp_path, name)
+        cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret},
+                       "type": "kubernetes.io/tls", "stringData": {
+                           "tls.crt": files[0].read_text(), "tls.key": files[1].read_text(),
+                           "ca.crt": files[0].read_text()}})
+        return files
+
+    def session(name):
+        """The client trusts only the latest certificate for that name."""
+        client = stack.enter_context(connect_tls((pod["status"]["podIP"], 8883), name,
+                                                 tmp_path / f"{name}.crt", device))
+        server = stack.enter_context(backend.accept())
+        round_trip(client, server)
+        return client, server
+    guide = (ROOT / "docs/kubernetes.md").read_text().split("```yaml")[2].split("```")[0]
+    with contextlib.closing(Backend(NODE, 7200)) as backend, contextlib.ExitStack() as stack:
+        values = yaml.safe_load(guide.replace("k8s:{{ .Release.Namespace }}/broker:mqtt",
+                                              backend.address))
+        values["tls"]["serverSecrets"].append("second.test")
+        issue("mqtt-example-com", "first.test")
+        issue("second.test", "second.test")
+        device = issue("device-authority", "device.test")
+        helm(cluster, "tls", {**values, "replicas": 1, "shutdownDelaySeconds": 0})
+        [pod] = pods_of(cluster, "tls")
+        opened = [session("first.test"), session("second.test")]
+        with pytest.raises(OSError, match="UNRECOGNIZED_NAME"):
+            session("device.test")
+        issue("mqtt-example-com", "first.test")
+        eventually(lambda: status_of(pod)["reloads"], 90, pause=0.1)
+        for ends in [*opened, session("first.test")]:
+            round_trip(*ends)
+    output_of("helm", cluster.access, "uninstall", "--wait", "--cascade=foreground", "tls")
 
 
 def test_no_client_fails_while_backends_proxies_and_config_change(cluster):

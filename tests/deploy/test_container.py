@@ -2,14 +2,16 @@
 import contextlib
 import json
 import socket
+import ssl
 import subprocess
 
 import pytest
 import yaml
 
-from conftest import PREPARED, podman
+from conftest import PREPARED, connect_tls, podman, self_signed
 from harness import ROOT, Backend, eventually, free_port, output_of, read_to_end
 
+BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PROFILE = f"--security-opt=seccomp={ROOT}/deploy/seccomp/millrace.json"
 
 
@@ -75,8 +77,37 @@ def test_static_binary_has_its_authorities(image, tmp_path):
     with running(f"--volume={tmp_path}/a.conf:/a.conf:ro", image, "-c", "/a.conf") as (container,
                                                                                        log):
         assert " ready: " in log
-        copied = output_of("podman", "cp", f"{container}:/etc/ssl/certs/ca-certificates.crt", "-")
+        copied = output_of("podman", "cp", f"{container}:{BUNDLE}", "-")
         assert copied.count(b"BEGIN CERTIFICATE") > 50
+
+
+@pytest.mark.parametrize("is_trusted", [True, False], ids=["own-bundle", "the-images-bundle"])
+def test_static_binary_terminates_tls_and_verifies_by_the_systems_authorities(image, is_trusted,
+                                                                              tmp_path):
+    def greet(peer):
+        with context.wrap_socket(peer, server_side=True) as secured:
+            secured.sendall(b"hi")
+            secured.unwrap()
+    port, front, back = free_port(), *(self_signed(tmp_path, name) for name in ["front", "back"])
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*back)
+    tmp_path.chmod(0o755)
+    with contextlib.closing(Backend().serve(greet)) as backend:
+        (tmp_path / "a.conf").write_text(f"""listeners = {{ a = {{ bind = "127.0.0.1:{port}";
+            tls = {{ cert_file = "front.crt"; key_file = "front.key"; }};
+            pool = {{ backends = "{backend.address}"; retries = 0; tls = {{ host = "back"; }}; }};
+            }}; }};""")
+        with running(f"--volume={tmp_path}:/etc/millrace:ro",
+                     *[PROFILE, f"--volume={back[0]}:{BUNDLE}:ro"] * is_trusted, image,
+                     "-c", "/etc/millrace/a.conf") as (container, _), connect_tls(
+                         ("127.0.0.1", port), "front", front[0]) as client:
+            if is_trusted:
+                assert read_to_end(client) == (b"hi", "fin")
+            else:
+                with pytest.raises(OSError):
+                    client.recv(1)
+                eventually(lambda: "unknown authority" in podman("logs", container,
+                                                                 stderr=subprocess.STDOUT))
 
 
 def test_compose_example_is_valid_and_its_sidecar_runs(image):

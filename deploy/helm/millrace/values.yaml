@@ -19,6 +19,13 @@ config: |
     main = { backends = "k8s:{{ .Release.Namespace }}/backend:80"; };
   };
 
+# Secrets in the release's namespace, by name. Pods take up a renewal without a restart.
+tls:
+  # Each is in /etc/tls/server/NAME, so `tls = { cert_dir = "/etc/tls/server"; };` serves them all.
+  serverSecrets: []
+  # Each is in /etc/tls/other/NAME: authorities, revocation lists, and certificates for backends.
+  otherSecrets: []
+
 # One for each listener. `containerPort` is the one that it binds; `hostPort` is optional.
 ports:
   - { name: main, port: 80, containerPort: 8080 }

@@ -1,5 +1,8 @@
 {{- $capabilities := .Values.bpfSteering | ternary "BPF" "" }}
-{{- if .Values.fastPath }}{{ $capabilities = "BPF, NET_ADMIN, PERFMON" }}{{ end -}}
+{{- if .Values.fastPath }}{{ $capabilities = "BPF, NET_ADMIN, PERFMON" }}{{ end }}
+{{- /* `helm upgrade --reuse-values` from a chart without TLS leaves it out. */}}
+{{- $tls := .Values.tls | default dict }}
+{{- $secrets := dict "server" $tls.serverSecrets "other" $tls.otherSecrets -}}
 apiVersion: apps/v1
 kind: {{ .Values.kind }}
 metadata:
@@ -84,12 +87,24 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/millrace, readOnly: true }
             - { name: run, mountPath: /run/millrace }
+            {{- /* Whole volumes: the kubelet never updates a subPath. */}}
+            {{- range $use, $names := $secrets }}
+            {{- range $index, $name := $names }}
+            - { name: tls-{{ $use }}-{{ $index }}, mountPath: /etc/tls/{{ $use }}/{{ include "millrace.text" $name }}, readOnly: true }
+            {{- end }}
+            {{- end }}
             {{- range .Values.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
         - { name: config, configMap: { name: {{ include "millrace.name" . | quote }} } }
         - { name: run, emptyDir: { medium: Memory, sizeLimit: 1Mi } }
+        {{- /* The files belong to root. The pod has one user, so 0444 shows them to nobody else. */}}
+        {{- range $use, $names := $secrets }}
+        {{- range $index, $name := $names }}
+        - { name: tls-{{ $use }}-{{ $index }}, secret: { secretName: {{ include "millrace.text" $name | quote }}, defaultMode: {{ 0444 }} } }
+        {{- end }}
+        {{- end }}
         {{- range .Values.volumes }}
         - {{ toJson . }}
         {{- end }}
