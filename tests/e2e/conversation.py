@@ -1,8 +1,11 @@
-"""usage: conversation.py HOST PORT: a backend for the soak, which prints whatever is wrong.
+"""usage: conversation.py HOST PORT PEM: a backend for the soak, which prints whatever is wrong.
+On the next port it speaks TLS, with the certificate and key in that file.
 
 A client's first bytes give the terms. Both sides then send seeded bytes, and check the other's.
 Either resets unless it has finished, also when it is killed, so a clean end is always a whole one.
+With TLS, it may send a FIN without close_notify in place of that reset.
 """
+import random
 import select
 import socket
 import socketserver
@@ -10,7 +13,8 @@ import struct
 import sys
 import time
 
-from harness import payload
+from harness import in_background, payload
+from tls_conversation import Secured, context_of
 
 STOCK = memoryview(payload(8 << 20))
 TERMS = struct.Struct("!IIIIf")  # a start in the stock; bytes up, down, and before a reset; a stall
@@ -33,13 +37,17 @@ def converse(peer, unsent, expected, reset_after, stall, ends_last=False):
     socket reports a reset only once. With `ends_last`, its FIN waits for the other's."""
     reads_from = time.monotonic() + stall
     poller, received, is_sending, is_receiving = select.poll(), 0, True, True
+    is_tls = isinstance(peer, Secured)
     peer.setblocking(False)
     while (is_sending or is_receiving) and received < reset_after:
         wait = reads_from - time.monotonic()
         may_send = is_sending and bool(unsent or not (ends_last and is_receiving))
         poller.register(peer, select.POLLOUT * may_send
                         | select.POLLIN * (is_receiving and wait <= 0))
-        ready = poller.poll(1000 * (wait if wait > 0 else STUCK_AFTER))
+        if is_tls and is_receiving and wait <= 0 and peer.pending():
+            ready = [(peer, select.POLLIN)]
+        else:
+            ready = poller.poll(1000 * (wait if wait > 0 else STUCK_AFTER))
         assert ready or wait > 0, "a session is stuck"
         try:
             if is_receiving and ready and ready[0][1] & ~select.POLLOUT:
@@ -58,6 +66,8 @@ def converse(peer, unsent, expected, reset_after, stall, ends_last=False):
             return False
     if not (is_sending or is_receiving):
         peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
+    elif is_tls and random.random() < 0.5:
+        peer.cut_with_fin(STUCK_AFTER)
     return not (is_sending or is_receiving)
 
 
@@ -66,12 +76,13 @@ class Handler(socketserver.BaseRequestHandler):
         prepare(self.request)
         terms = b""
         try:
-            while data := self.request.recv(TERMS.size - len(terms)):
+            context = self.server.context
+            peer = Secured(self.request, context) if context else self.request
+            while data := peer.recv(TERMS.size - len(terms)):
                 terms += data
                 if len(terms) == TERMS.size:
                     start, up, down, reset_after, stall = TERMS.unpack(terms)
-                    converse(self.request, STOCK[start + 1:][:down], STOCK[start:][:up],
-                             reset_after, stall)
+                    converse(peer, STOCK[start + 1:][:down], STOCK[start:][:up], reset_after, stall)
                     return
         except OSError:
             return
@@ -81,11 +92,17 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 1024
 
+    def __init__(self, address, context=None):
+        super().__init__(address, Handler)
+        self.context = context
+
     def shutdown_request(self, request):
         request.close()
 
 
 if __name__ == "__main__":
-    with Server((sys.argv[1], int(sys.argv[2])), Handler) as server:
+    host, port, pem = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+    in_background(Server((host, port + 1), context_of(pem, is_server=True)).serve_forever)
+    with Server((host, port)) as server:
         print("listening", flush=True)
         server.serve_forever()

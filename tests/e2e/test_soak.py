@@ -5,6 +5,7 @@ import pathlib
 import random
 import signal
 import socket
+import ssl
 import sys
 import threading
 import time
@@ -12,49 +13,66 @@ import time
 import pytest
 
 from conversation import NO_RESET, STOCK, STUCK_AFTER, TERMS, converse, prepare
-from harness import eventually, in_background, output_of
+from harness import eventually, group, in_background, output_of
 from scarcity import FAR, HERE, MIB
-from servers import Dnsmasq, serving
+from servers import Dnsmasq, certificate, serving
+from tls_conversation import SERVER_NAME, Secured, context_of
 
 SHAKY = [f"127.0.0.{number}" for number in range(3, 6)]
-STEADY_PORT, BACKEND_PORT = 7000, 7001
-HOSTS = "".join(f"{host} app.test\n" for host in SHAKY)
-CLIENTS = 8
+BACKEND_PORT = 7001  # and the next, for TLS
+HOSTS = "".join(f"{host} {SERVER_NAME}\n" for host in SHAKY)
+Listener = collections.namedtuple("Listener", "name port is_steady terminates originates")
+LISTENERS = [
+    Listener(f"{pool}-{tls}", 7100 + 10 * number + (pool == "steady"), pool == "steady",
+             tls in ["terminating", "both"], tls in ["originating", "both"])
+    for number, tls in enumerate(["plain", "terminating", "originating", "both"])
+    for pool in ["steady", "shaky"]]
+CLIENTS = LISTENERS + LISTENERS[:2] * 3  # each calls on one
 
 
 class Traffic:
     """Sessions with the steady backend are never reset by their ends, and so must all be whole.
     It is 20 ms away."""
 
-    def __init__(self, shaky_port, counts):
+    def __init__(self, pem, counts):
         self.stopping = threading.Event()
-        self.tasks = [in_background(self.call_on, [STEADY_PORT, shaky_port][number % 2])
-                      for number in range(CLIENTS)]
+        self.contexts = [context_of(pem, False, version)
+                         for version in [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]]
+        self.tickets = {}
+        self.tasks = [in_background(self.call_on, listener) for listener in CLIENTS]
         self.counts = counts
 
-    def call_on(self, port):
+    def call_on(self, listener):
         counts = collections.Counter()
         while not self.stopping.wait(random.random() / 20):  # its pace
             up, down = [int(2 ** random.uniform(0, 22)) - 1 for _ in range(2)]
-            is_whole = self.call(port, up, down)
-            assert is_whole or port != STEADY_PORT, "a session was cut for no reason"
-            counts.update({"whole" if is_whole else "reset": 1, "bytes": is_whole * (up + down)})
+            is_whole = self.call(listener, up, down, counts)
+            assert is_whole or not listener.is_steady, f"{listener.name}: cut for no reason"
+            counts.update({"whole" if is_whole else "reset": 1, "bytes": is_whole * (up + down),
+                           listener.name: is_whole})
         return counts
 
-    def call(self, port, up, down):
+    def call(self, listener, up, down, counts):
         start = random.randrange(1 << 20)
         stalls = [random.random() * (random.random() < 0.03) for _ in range(2)]
-        resets = [random.randrange(size + 1) if port != STEADY_PORT and random.random() < 0.1
+        resets = [random.randrange(size + 1) if not listener.is_steady and random.random() < 0.1
                   else NO_RESET for size in [up, down]]
+        context = random.choice(self.contexts)
         with socket.socket() as client:
             prepare(client)
             try:
-                client.connect(("127.0.0.1", port))
-                client.sendall(TERMS.pack(start, up, down, resets[0], stalls[0]))
+                client.connect(("127.0.0.1", listener.port))
+                peer = Secured(client, context, self.tickets.pop((listener, context), None)
+                               ) if listener.terminates else client
+                peer.sendall(TERMS.pack(start, up, down, resets[0], stalls[0]))
             except ConnectionError:
                 return False
-            return converse(client, STOCK[start:][:up], STOCK[start + 1:][:down], resets[1],
-                            stalls[1], ends_last=random.random() < 0.5)
+            is_whole = converse(peer, STOCK[start:][:up], STOCK[start + 1:][:down], resets[1],
+                                stalls[1], ends_last=random.random() < 0.5)
+        if listener.terminates and is_whole:
+            counts["resumed"] += peer.tls.session_reused
+            self.tickets[listener, context] = peer.tls.session if random.random() < 0.5 else None
+        return is_whole
 
     def finish(self):
         self.stopping.set()
@@ -66,6 +84,8 @@ class Soak:
     def __init__(self, lab, prefix):
         self.lab, self.counts = lab, collections.Counter()
         self.backends, self.complaints = {}, []
+        self.pem = certificate(lab, "app", f"DNS:{SERVER_NAME}")
+        self.predecessors = []
         self.dns = Dnsmasq(lab, 5300, HOSTS)
         for host in [HERE, *SHAKY]:
             self.start_backend(host)
@@ -74,19 +94,33 @@ class Soak:
     def settings(self, **changes):
         balance = random.choice(["round_robin", "least_conn", "two_choices", "source_hash"])
         self.fixed = {**getattr(self, "fixed", {"workers": 2, **self.lab.settings}), **changes}
+        secured = f"tls = {group(ca_file=str(self.pem), host=SERVER_NAME)};"
+        kinds = [("", BACKEND_PORT, ""), ("-tls", BACKEND_PORT + 1, secured)]
+        pools = "".join(f"""
+            steady{suffix} = {{ backends = "{FAR}:{port}"; connect_timeout = "30s"; {tls} }};
+            shaky{suffix} = {{ backends = "{SERVER_NAME}:{port}"; balance = "{balance}"; {tls}
+                on_down = "cut"; connect_timeout = "1s"; check = {{ interval = "200ms"; }}; }};"""
+                        for suffix, port, tls in kinds)
+        listeners = "".join(map(self.listener_settings, LISTENERS))
         return dict(self.fixed, dns_servers=self.dns.address, log_level="debug",
-                    access_log="/dev/stderr", body=f"""listeners = {{
-            steady = {{ bind = "127.0.0.1:{STEADY_PORT}"; pool = {{ connect_timeout = "30s";
-                backends = "{FAR}:{BACKEND_PORT}"; }}; }};
-            shaky = {{ bind = "127.0.0.1:{{port}}"; dead_peer_timeout = "4s"; pool = {{
-                backends = "app.test:{BACKEND_PORT}"; balance = "{balance}"; on_down = "cut";
-                connect_timeout = "1s"; check = {{ interval = "200ms"; }}; }}; }}; }};""")
+                    access_log="/dev/stderr",
+                    body=f"listeners = {{ {listeners} }}; pools = {{ {pools} }};")
+
+    def listener_settings(self, listener):
+        """Those with TLS on both sides also require a client certificate."""
+        tls = group(cert_file=str(self.pem),
+                    client_ca_file=str(self.pem) if listener.originates else "off")
+        pool = ("steady" if listener.is_steady else "shaky") + "-tls" * listener.originates
+        return f"""
+            {listener.name} = {{ bind = "127.0.0.1:{listener.port}"; preread_timeout = "30s";
+                pool = "{pool}"; {'dead_peer_timeout = "4s";' * (not listener.is_steady)}
+                {f"tls = {tls};" * listener.terminates} }};"""
 
     def start_backend(self, host):
         running = self.lab.keep(contextlib.ExitStack())
         process = running.enter_context(serving(
             "listening", sys.executable, pathlib.Path(__file__).with_name("conversation.py"), host,
-            BACKEND_PORT, stop=signal.SIGKILL))
+            BACKEND_PORT, self.pem, stop=signal.SIGKILL))
         self.backends[host] = running
         self.complaints.append(process.lines)
 
@@ -130,14 +164,15 @@ class Soak:
 
     def take_over(self, engine=None):
         self.proxy.reading.set()
-        self.proxy = self.lab.take_over(self.proxy, [], **self.settings(
+        self.predecessors.append(self.proxy)
+        self.proxy = self.lab.take_over(self.proxy, [], lingers=True, **self.settings(
             engine=engine or random.choice(["io_uring", "epoll"]), workers=random.choice([2, 3])))
 
     def run(self, seconds, changes):
         """Each trouble comes once at least, and the changes are made in the midst of it."""
         troubles = [self.lose_packets, self.cut_off_a_backend, self.kill_a_backend, self.stop_dns,
                     self.stall_the_log]
-        traffic, deadline = Traffic(self.proxy.port, self.counts), time.monotonic() + seconds
+        traffic, deadline = Traffic(self.pem, self.counts), time.monotonic() + seconds
         try:
             while time.monotonic() < deadline and not any(task.done() for task in traffic.tasks):
                 for trouble in random.sample(troubles, len(troubles)):
@@ -151,6 +186,8 @@ class Soak:
             traffic.finish()
         assert not any(self.complaints), self.complaints
         eventually(self.proxy.holds_nothing, STUCK_AFTER)
+        while self.predecessors:  # each has stayed only for its TLS sessions
+            assert self.predecessors.pop().wait() == 0
         return self.proxy.resident()
 
 
@@ -172,4 +209,5 @@ def test_soak(far, cgroup, lab, request):
     soak.proxy.lines.clear()
     print(dict(soak.counts), f"resident: {before}, then {after}")
     assert soak.counts["whole"] > 5 * seconds
+    assert all(soak.counts[listener.name] for listener in LISTENERS) and soak.counts["resumed"]
     assert "sanitized" in str(lab.binary) or after < before + (3 << 20)
