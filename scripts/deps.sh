@@ -73,6 +73,7 @@ deploy python3-pytest-xdist module xdist
 deploy curl                program curl
 deploy openssl             program openssl
 deploy python3-yaml        module  yaml
+deploy python3-cryptography module cryptography
 kernel qemu-system-x86     program qemu-system-x86_64
 kernel busybox-static      file    /usr/share/doc/busybox-static
 kernel cpio                program cpio
