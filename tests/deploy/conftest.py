@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from harness import ROOT, output_of
+from tls_peers import Issued, Secured
 
 IMAGE = "localhost/millrace:0.1.0"
 PREPARED = pathlib.Path(os.environ.get("PREPARED", ""))
@@ -25,20 +26,19 @@ def podman(*arguments, **keywords):
 def self_signed(folder, name):
     """The files of a new certificate for that name and of its key, which anyone may read."""
     files = folder / f"{name}.crt", folder / f"{name}.key"
-    output_of("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", f"/CN={name}",
-              "-addext", f"subjectAltName=DNS:{name}", "-out", files[0], "-keyout", files[1])
-    files[1].chmod(0o644)
+    issued = Issued(name, is_authority=True)
+    for path, text in zip(files, [issued.cert, issued.key]):
+        path.write_bytes(text)
+        path.chmod(0o644)
     return files
 
 
 def connect_tls(address, name, authority, own_files=None):
     """A client that has verified the server, and takes only close_notify for an end."""
     context = ssl.create_default_context(cafile=authority)
-    context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
     if own_files:
         context.load_cert_chain(*own_files)
-    return context.wrap_socket(socket.create_connection(address, 20), server_hostname=name,
-                               suppress_ragged_eofs=False)
+    return Secured(socket.create_connection(address, 20), context, name).handshake()
 
 
 @pytest.fixture(scope="session")

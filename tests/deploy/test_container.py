@@ -104,7 +104,7 @@ def test_static_binary_terminates_tls_and_verifies_by_the_systems_authorities(im
             if is_trusted:
                 assert read_to_end(client) == (b"hi", "fin")
             else:
-                with pytest.raises(OSError):
+                with pytest.raises(ConnectionResetError):
                     client.recv(1)
                 eventually(lambda: "unknown authority" in podman("logs", container,
                                                                  stderr=subprocess.STDOUT))

@@ -9,17 +9,70 @@ import random
 import select
 import socket
 import socketserver
+import ssl
 import struct
 import sys
 import time
 
 from harness import in_background, payload
-from tls_conversation import Secured, context_of
+from tls_peers import Cut, Secured
 
 STOCK = memoryview(payload(8 << 20))
 TERMS = struct.Struct("!IIIIf")  # a start in the stock; bytes up, down, and before a reset; a stall
 NO_RESET = 2 ** 32 - 1
 STUCK_AFTER = 120
+
+
+def context_of(pem, is_server, version=ssl.TLSVersion.TLSv1_3):
+    """One file has the key and the certificate of both sides, and so is their authority."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
+    context.load_cert_chain(pem)
+    context.load_verify_locations(pem)
+    context.maximum_version = version
+    return context
+
+
+class Polled(Secured):
+    """TLS on a socket that may be non-blocking. After BlockingIOError, send() or shutdown() must
+    be repeated as it was."""
+    unflushed = b""
+
+    def flush(self):
+        self.unflushed = memoryview(self.unflushed or self.outgoing.read())
+        while self.unflushed:
+            self.unflushed = self.unflushed[self.peer.send(self.unflushed):]
+
+    def decrypt(self, data):
+        try:
+            super().decrypt(data)
+        except ssl.SSLError as error:
+            raise AssertionError("a wrong record, or an alert") from error
+
+    def pending(self):
+        """Whether recv() has a result that polling would not show."""
+        return self.has_ended or bool(self.plain)
+
+    def send(self, data):
+        if not self.unflushed:
+            self.seal(data)
+        self.flush()
+        return len(data)
+
+    def shutdown(self, how):
+        """A FIN may follow close_notify at once, or only at the close."""
+        super().shutdown(how)
+        if random.random() < 0.5:
+            self.peer.shutdown(how)
+
+    def cut_with_fin(self):
+        """Sends a FIN, perhaps within a record, and waits until the proxy ends the connection."""
+        self.peer.settimeout(STUCK_AFTER)
+        try:
+            self.peer.shutdown(socket.SHUT_WR)
+            while self.peer.recv(1 << 18):
+                pass
+        except OSError as error:
+            assert error.errno, "a session is stuck after a FIN without close_notify"
 
 
 def prepare(peer):
@@ -37,7 +90,7 @@ def converse(peer, unsent, expected, reset_after, stall, ends_last=False):
     socket reports a reset only once. With `ends_last`, its FIN waits for the other's."""
     reads_from = time.monotonic() + stall
     poller, received, is_sending, is_receiving = select.poll(), 0, True, True
-    is_tls = isinstance(peer, Secured)
+    is_tls = isinstance(peer, Polled)
     peer.setblocking(False)
     while (is_sending or is_receiving) and received < reset_after:
         wait = reads_from - time.monotonic()
@@ -62,12 +115,12 @@ def converse(peer, unsent, expected, reset_after, stall, ends_last=False):
                 is_sending = False
         except BlockingIOError:
             continue
-        except OSError:
+        except (OSError, Cut):
             return False
     if not (is_sending or is_receiving):
         peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
     elif is_tls and random.random() < 0.5:
-        peer.cut_with_fin(STUCK_AFTER)
+        peer.cut_with_fin()
     return not (is_sending or is_receiving)
 
 
@@ -77,14 +130,14 @@ class Handler(socketserver.BaseRequestHandler):
         terms = b""
         try:
             context = self.server.context
-            peer = Secured(self.request, context) if context else self.request
+            peer = Polled(self.request, context).handshake() if context else self.request
             while data := peer.recv(TERMS.size - len(terms)):
                 terms += data
                 if len(terms) == TERMS.size:
                     start, up, down, reset_after, stall = TERMS.unpack(terms)
                     converse(peer, STOCK[start + 1:][:down], STOCK[start:][:up], reset_after, stall)
                     return
-        except OSError:
+        except (OSError, Cut):
             return
 
 

@@ -12,12 +12,13 @@ import time
 
 import pytest
 
-from conversation import NO_RESET, STOCK, STUCK_AFTER, TERMS, converse, prepare
+from conversation import NO_RESET, STOCK, STUCK_AFTER, TERMS, Polled, context_of, converse, prepare
 from harness import eventually, group, in_background, output_of
 from scarcity import FAR, HERE, MIB
 from servers import Dnsmasq, certificate, serving
-from tls_conversation import SERVER_NAME, Secured, context_of
+from tls_peers import Cut
 
+SERVER_NAME = "app.test"
 SHAKY = [f"127.0.0.{number}" for number in range(3, 6)]
 BACKEND_PORT = 7001  # and the next, for TLS
 HOSTS = "".join(f"{host} {SERVER_NAME}\n" for host in SHAKY)
@@ -52,20 +53,25 @@ class Traffic:
                            listener.name: is_whole})
         return counts
 
-    def call(self, listener, up, down, counts):
+    def call(self, listener, up, down, counts, meanwhile=None):
+        """`meanwhile` is called once the backend's first byte has come."""
         start = random.randrange(1 << 20)
         stalls = [random.random() * (random.random() < 0.03) for _ in range(2)]
         resets = [random.randrange(size + 1) if not listener.is_steady and random.random() < 0.1
                   else NO_RESET for size in [up, down]]
         context = random.choice(self.contexts)
+        ticket = self.tickets.pop((listener, context), None)
         with socket.socket() as client:
             prepare(client)
             try:
                 client.connect(("127.0.0.1", listener.port))
-                peer = Secured(client, context, self.tickets.pop((listener, context), None)
-                               ) if listener.terminates else client
+                peer = client
+                if listener.terminates:
+                    peer = Polled(client, context, SERVER_NAME, ticket).handshake()
                 peer.sendall(TERMS.pack(start, up, down, resets[0], stalls[0]))
-            except ConnectionError:
+                if meanwhile and peer.recv(1, socket.MSG_PEEK):
+                    meanwhile()
+            except (ConnectionError, Cut):
                 return False
             is_whole = converse(peer, STOCK[start:][:up], STOCK[start + 1:][:down], resets[1],
                                 stalls[1], ends_last=random.random() < 0.5)
@@ -163,16 +169,22 @@ class Soak:
         assert "error" not in self.proxy.command("move", *random.sample(range(2), 2))
 
     def take_over(self, engine=None):
+        """A TLS session spans each takeover, so the old process always stays for a while."""
+        def replace():
+            self.predecessors.append(self.proxy)
+            self.proxy = self.lab.take_over(self.proxy, [], lingers=True, **settings)
+        settings = self.settings(engine=engine or random.choice(["io_uring", "epoll"]),
+                                 workers=random.choice([2, 3]))
+        listener = random.choice([each for each in LISTENERS[2:] if each.is_steady])
         self.proxy.reading.set()
-        self.predecessors.append(self.proxy)
-        self.proxy = self.lab.take_over(self.proxy, [], lingers=True, **self.settings(
-            engine=engine or random.choice(["io_uring", "epoll"]), workers=random.choice([2, 3])))
+        assert self.traffic.call(listener, 70000, 70000, self.counts, replace), listener.name
 
     def run(self, seconds, changes):
         """Each trouble comes once at least, and the changes are made in the midst of it."""
         troubles = [self.lose_packets, self.cut_off_a_backend, self.kill_a_backend, self.stop_dns,
                     self.stall_the_log]
-        traffic, deadline = Traffic(self.pem, self.counts), time.monotonic() + seconds
+        traffic = self.traffic = Traffic(self.pem, self.counts)
+        deadline = time.monotonic() + seconds
         try:
             while time.monotonic() < deadline and not any(task.done() for task in traffic.tasks):
                 for trouble in random.sample(troubles, len(troubles)):
