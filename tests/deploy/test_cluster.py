@@ -250,7 +250,7 @@ def test_secrets_serve_and_a_renewal_keeps_open_sessions(cluster, tmp_path):
         eventually(lambda: status_of(pod)["reloads"], 90, pause=0.1)
         for ends in [*opened, session("first.test")]:
             round_trip(*ends)
-    output_of("helm", cluster.access, "uninstall", "--wait", "--cascade=foreground", "tls")
+    output_of("helm", cluster.access, "uninstall", "tls")
 
 
 def test_no_client_fails_while_backends_proxies_and_config_change(cluster):
