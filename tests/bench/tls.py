@@ -11,7 +11,7 @@ import contestants
 import memory
 from peers import lined_up, print_costs, print_latencies, print_versions
 
-TURNS = 5, 500
+TURNS = 4, 400
 SERVER_NAME = "bench.test"
 KEYS = {"ecdsa": ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"], "rsa": ["rsa:2048"]}
 
