@@ -91,6 +91,9 @@ def converse(peer, unsent, expected, reset_after, stall, ends_last=False):
     reads_from = time.monotonic() + stall
     poller, received, is_sending, is_receiving = select.poll(), 0, True, True
     is_tls = isinstance(peer, Polled)
+    stops_short = is_tls and reset_after != NO_RESET and bool(unsent) and random.random() < 0.5
+    if stops_short:  # between two records, where only the lack of close_notify shows the cut
+        unsent, reset_after = unsent[:random.randrange(len(unsent))], NO_RESET
     peer.setblocking(False)
     while (is_sending or is_receiving) and received < reset_after:
         wait = reads_from - time.monotonic()
@@ -110,6 +113,8 @@ def converse(peer, unsent, expected, reset_after, stall, ends_last=False):
                 received, is_receiving = received + len(data), bool(data)
             elif unsent and ready:
                 unsent = unsent[peer.send(unsent[:1 << 18]):]
+            elif ready and stops_short:
+                break
             elif ready:
                 peer.shutdown(socket.SHUT_WR)
                 is_sending = False
@@ -119,7 +124,7 @@ def converse(peer, unsent, expected, reset_after, stall, ends_last=False):
             return False
     if not (is_sending or is_receiving):
         peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
-    elif is_tls and random.random() < 0.5:
+    elif stops_short or is_tls and random.random() < 0.5:
         peer.cut_with_fin()
     return not (is_sending or is_receiving)
 
