@@ -1,11 +1,13 @@
 import os
 import pathlib
 import socket
+import ssl
 import subprocess
 
 import pytest
 
 from harness import ROOT, output_of
+from tls_peers import Issued, Secured
 
 IMAGE = "localhost/millrace:0.1.0"
 PREPARED = pathlib.Path(os.environ.get("PREPARED", ""))
@@ -19,6 +21,24 @@ def pytest_configure():
 def podman(*arguments, **keywords):
     return subprocess.run(["podman", *map(str, arguments)], check=True, stdout=subprocess.PIPE,
                           text=True, timeout=600, **keywords).stdout.strip()
+
+
+def self_signed(folder, name):
+    """The files of a new certificate for that name and of its key, which anyone may read."""
+    files = folder / f"{name}.crt", folder / f"{name}.key"
+    issued = Issued(name, is_authority=True)
+    for path, text in zip(files, [issued.cert, issued.key]):
+        path.write_bytes(text)
+        path.chmod(0o644)
+    return files
+
+
+def connect_tls(address, name, authority, own_files=None):
+    """A client that has verified the server, and takes only close_notify for an end."""
+    context = ssl.create_default_context(cafile=authority)
+    if own_files:
+        context.load_cert_chain(*own_files)
+    return Secured(socket.create_connection(address, 20), context, name).handshake()
 
 
 @pytest.fixture(scope="session")
