@@ -13,6 +13,7 @@ void config_free(struct config *config)
     for (size_t index = 0; config && index < config->listeners.count; index++) {
         prefix_set_release(config->listeners.items[index].proxy_rules);
         prefix_set_release(config->listeners.items[index].access_rules);
+        prefix_set_release(config->listeners.items[index].exempt_clients);
     }
     for (size_t index = 0; config && index < config->tls_contexts.count; index++)
         tls_context_release(config->tls_contexts.items[index]);

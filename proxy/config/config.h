@@ -113,7 +113,9 @@ struct route_key {
 /* A listener's limits for each client. */
 struct per_client_config {
     int64_t max_connections;
-    int64_t rate;
+    int64_t rate; /* for config_rate(); or NEVER */
+    int64_t burst;
+    struct text_list exempt;
 };
 
 /* One member of `listeners`. */
@@ -154,6 +156,7 @@ struct listener_config {
     struct prefix_set *proxy_rules;
     /* From `allow`, `deny` and their files; held like `proxy_rules`, or NULL. */
     struct prefix_set *access_rules;
+    struct prefix_set *exempt_clients; /* from `per_client.exempt`; likewise */
     struct {
         struct route_key *items; /* sorted by name, those without one first */
         size_t count;
@@ -380,7 +383,15 @@ void config_print(const struct config *config, FILE *output);
 bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
                                  size_t size);
 
-/* Parses a duration such as "1.5s" into milliseconds. False if the text is not one. */
+/* So many events in a period. */
+struct rate {
+    int64_t count;
+    int64_t period;
+};
+
+/* Unpacks the value of a rate that is not "off". A plain number stands for so many a second. */
+struct rate config_rate(int64_t value);
+/* Parses a duration such as "1.5s" or "1m30s" into milliseconds. False if the text is not one. */
 bool config_parse_duration(const char *text, int64_t *value);
 /* The name in a backend's `srv:NAME`; NULL for any other address. */
 const char *config_service_name(const char *address);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "config/rules.h"
 #include "config/tls.h"
 #include "net/address_index.h"
@@ -125,6 +126,21 @@ static void load_routes(struct loader *loader, struct listener_config *listener)
     check_distinct(loader, listener);
 }
 
+/* A `burst` from the defaults is meant for those listeners that have a rate. */
+static void check_burst(struct loader *loader, const struct listener_config *listener)
+{
+    const struct defaults_config *defaults = loader->config->defaults;
+    const struct per_client_config *usual =
+        defaults && defaults->listener ? defaults->listener->per_client : NULL;
+    const struct per_client_config *limits = listener->per_client;
+
+    if (limits && limits->rate == NEVER && limits->burst != (usual ? usual->burst : CONFIG_AUTO) &&
+        limits->burst != CONFIG_AUTO)
+        source_error(loader->source, listener->name.line,
+                     "listeners.%s.per_client.burst needs a rate, as in rate = \"10/m\";",
+                     listener->name.text);
+}
+
 static void check_listener(struct loader *loader, struct listener_config *listener)
 {
     /* Without a `bind`, it may not have been a group at all. */
@@ -143,6 +159,7 @@ static void check_listener(struct loader *loader, struct listener_config *listen
     }
     if (listener->half_close_timeout == CONFIG_AUTO)
         listener->half_close_timeout = MIN(listener->idle_timeout, LONGEST_DEFAULT_HALF_CLOSE_MS);
+    check_burst(loader, listener);
     load_listener_tls(loader, listener);
     load_routes(loader, listener);
     load_rules(loader, listener);

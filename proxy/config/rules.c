@@ -222,4 +222,7 @@ void load_rules(struct loader *loader, struct listener_config *listener)
         share_or_read(loader, listener,
                       &(struct origin){{listener->allow, listener->deny},
                                        {listener->allow_file, listener->deny_file}});
+    if (listener->per_client)
+        listener->exempt_clients = share_or_read(
+            loader, listener, &(struct origin){.lists = {listener->per_client->exempt}});
 }

@@ -116,8 +116,14 @@ const struct schema route_schema = {
 static const struct setting per_client_settings[] = {
     {"max_connections", SETTING_NUMBER, AT(per_client_config, max_connections), .by_default = "off",
      .min = 1, .max = BILLION, .may_be_off = true, .help = "Sessions of one client at a time"},
-    {"rate", SETTING_NUMBER, AT(per_client_config, rate), .by_default = "off",
-     .min = 1, .max = 1000000, .may_be_off = true, .help = "Its new connections a second"},
+    {"rate", SETTING_RATE, AT(per_client_config, rate), .by_default = "off",
+     .min = 1, .max = 1000000, .may_be_off = true,
+     .help = "Its new connections a second, or in another period, as in `\"10/m\"`"},
+    {"burst", SETTING_NUMBER, AT(per_client_config, burst), .by_default = "auto",
+     .min = 1, .max = 100000, .may_be_auto = true,
+     .help = "How many it may open at once; `auto` is the number in `rate`"},
+    {"exempt", SETTING_LIST, AT(per_client_config, exempt), .schema = TEXTS(SETTING_PREFIX),
+     .may_be_off = true, .help = "Networks to which these limits do not apply"},
 };
 static const struct schema per_client_schema = {
     "Limits for each client", ROWS(per_client_settings, struct per_client_config)};

@@ -10,6 +10,7 @@ enum setting_type {
     SETTING_DURATION,
     SETTING_GRACE,     /* a duration, "cut" or "keep" */
     SETTING_BANDWIDTH, /* bytes a second */
+    SETTING_RATE,      /* see config_rate() */
     SETTING_MODE,
     SETTING_BOOLEAN,
     SETTING_CHOICE,

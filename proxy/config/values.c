@@ -14,6 +14,8 @@
 #define LONGEST_NUMBER 10 /* digits; such a number of days still fits in milliseconds */
 #define QUANTITY_TEXT_SIZE 32
 #define FIRST_STATUS 100
+#define RATE_COUNT_BITS 32 /* a rate's period is above them; 0 stands for a second */
+#define LONGEST_RATE_PERIOD 86400000
 
 static const char *const booleans[] = {"false", "true", NULL};
 static const char *const graces[] = {"cut", "keep", NULL};
@@ -128,12 +130,36 @@ static bool parse_bandwidth(const char *text, int64_t *value)
 
 static bool parse_number(const struct setting *setting, const char *text, int64_t *value)
 {
-    bool is_hex = setting->type == SETTING_NUMBER && strncasecmp(text, "0x", 2) == 0;
+    bool is_hex = setting->type != SETTING_MODE && strncasecmp(text, "0x", 2) == 0;
     const char *digits = is_hex ? text + 2 : text;
     char *end;
 
     *value = strtoll(digits, &end, is_hex ? 16 : setting->type == SETTING_MODE ? 8 : 10);
     return isxdigit((unsigned char)*digits) && !*end;
+}
+
+struct rate config_rate(int64_t value)
+{
+    return (struct rate){value & UINT32_MAX, value >> RATE_COUNT_BITS ?: 1000};
+}
+
+/* Reads "10/m" or "3/10s". */
+static bool parse_rate(const struct setting *setting, const char *text, int64_t *value)
+{
+    char duration[QUANTITY_TEXT_SIZE];
+    int64_t period;
+
+    if (!take_digits(&text, value) || *value < setting->min || *value > setting->max)
+        return false;
+    text += strspn(text, " ");
+    if (*text++ != '/')
+        return false;
+    text += strspn(text, " ");
+    snprintf(duration, sizeof(duration), "%s%s", isdigit((unsigned char)*text) ? "" : "1", text);
+    if (!config_parse_duration(duration, &period) || period < 1000 || period > LONGEST_RATE_PERIOD)
+        return false;
+    *value |= (period == 1000 ? 0 : period) << RATE_COUNT_BITS;
+    return true;
 }
 
 static bool parse_word(const char *const *words, const char *text, int64_t *value)
@@ -163,6 +189,8 @@ bool value_parse(const struct setting *setting, const struct config_words *words
         *value *= NEVER;
         return true;
     }
+    if (setting->type == SETTING_RATE && strchr(text, '/'))
+        return parse_rate(setting, text, value);
     bool parsed = is_duration(setting)                 ? config_parse_duration(text, value)
                   : setting->type == SETTING_BANDWIDTH ? parse_bandwidth(text, value)
                                                        : parse_number(setting, text, value);
@@ -183,6 +211,16 @@ static const char *format_quantity(const struct setting *setting, int64_t value,
     return text;
 }
 
+static void format_rate(struct rate rate, char text[VALUE_TEXT_SIZE])
+{
+    char period[QUANTITY_TEXT_SIZE];
+    const char *start =
+        format_quantity(&(struct setting){.type = SETTING_DURATION}, rate.period, period) + 1;
+
+    start += start[0] == '1' && !isdigit((unsigned char)start[1]);
+    snprintf(text, VALUE_TEXT_SIZE, "\"%" PRId64 "/%s", rate.count, start);
+}
+
 void value_format(const struct setting *setting, const struct config_words *words, int64_t value,
                   char text[VALUE_TEXT_SIZE])
 {
@@ -196,6 +234,8 @@ void value_format(const struct setting *setting, const struct config_words *word
         snprintf(text, VALUE_TEXT_SIZE, "\"%s\"", setting_words(setting, words)[value]);
     else if (is_duration(setting) || setting->type == SETTING_BANDWIDTH)
         format_quantity(setting, value, text);
+    else if (setting->type == SETTING_RATE && value >> RATE_COUNT_BITS)
+        format_rate(config_rate(value), text);
     else if (setting->type == SETTING_MODE)
         snprintf(text, VALUE_TEXT_SIZE, "\"%04o\"", (unsigned)value);
     else
@@ -223,7 +263,7 @@ void value_describe(const struct setting *setting, const struct config_words *wo
         append(text, "true or false");
     else if (setting->type == SETTING_MODE)
         append(text, "permissions in octal, as in \"0660\"");
-    else if (setting->type == SETTING_NUMBER)
+    else if (setting->type == SETTING_NUMBER || setting->type == SETTING_RATE)
         append(text, "a whole number from %" PRId64 " to %" PRId64, setting->min, setting->max);
     else if (is_duration(setting))
         append(text, "a duration with a unit (ms, s, m, h or d), from %s to %s",
@@ -238,6 +278,9 @@ void value_describe(const struct setting *setting, const struct config_words *wo
     else
         for (const char *const *word = setting_words(setting, words); *word; word++)
             append(text, "%s\"%s\"", !*text ? "" : word[1] ? ", " : " or ", *word);
+    if (setting->type == SETTING_RATE)
+        append(text, " for each second, or one with a period from 1s to 1d, as in \"10/m\", "
+                     "\"100/h\" or \"3/10s\"");
     if (setting->type == SETTING_GRACE)
         append(text, ", or \"keep\" or \"cut\"");
     if (setting->may_be_auto)

@@ -16,15 +16,16 @@
 #define SHARDS 16
 #define BUCKETS_PER_SHARD 4096
 #define KEY_SIZE 9 /* the kind, and the first 64 bits */
-#define SECOND_NS 1000000000
+#define MILLISECOND_NS 1000000
 
 /* One IPv4 address or IPv6 /64. */
 struct client {
     uint8_t key[KEY_SIZE];
     int64_t sessions;
-    /* Each connection moves this on by 1/rate, and it may lead the clock by a second at most. So a
-     * client may spend a second's worth at once. */
+    /* Each connection moves this on by the interval, and it may lead the clock by the window at
+     * most. So a client may spend a window's worth at once. */
     int64_t paid_until_ns;
+    int64_t interval_ns; /* at which that was counted */
     struct shard *shard;
     LIST_ENTRY(client) bucket_link;
     TAILQ_ENTRY(client) idle_link;
@@ -44,6 +45,7 @@ struct shard {
 struct client_table {
     _Atomic int64_t max_connections;
     _Atomic int64_t interval_ns;          /* 1/rate; 0 for no limit */
+    _Atomic int64_t window_ns;            /* the interval times the burst */
     uint8_t secret[XXH3_SECRET_SIZE_MIN]; /* so that nobody can choose addresses that collide */
     struct shard shards[SHARDS];
 };
@@ -66,8 +68,13 @@ struct client_table *clients_create(void)
 
 void clients_configure(struct client_table *table, const struct per_client_config *config)
 {
+    struct rate rate =
+        config->rate == NEVER ? (struct rate){.count = 1} : config_rate(config->rate);
+    int64_t interval_ns = rate.period * MILLISECOND_NS / rate.count;
+
     table->max_connections = config->max_connections;
-    table->interval_ns = SECOND_NS / config->rate;
+    table->interval_ns = interval_ns;
+    table->window_ns = interval_ns * (config->burst == CONFIG_AUTO ? rate.count : config->burst);
 }
 
 static void forget_idle(struct shard *shard, size_t most_kept, int64_t now_ns)
@@ -119,15 +126,31 @@ static struct client *find_or_add(struct shard *shard, struct bucket *bucket, co
 struct limits {
     int64_t max_connections;
     int64_t interval_ns;
+    int64_t window_ns;
 };
+
+/* After a change of the rate, the client owes as many connections as before, up to a burst. Its
+ * debt in time could otherwise shut it out for hours under a faster rate. */
+static void convert_debt(const struct limits *limits, struct client *client, int64_t now_ns)
+{
+    if (client->paid_until_ns > now_ns && client->interval_ns > 0) {
+        double owed = (double)(client->paid_until_ns - now_ns) / (double)client->interval_ns;
+
+        client->paid_until_ns =
+            now_ns + (int64_t)MIN(owed * (double)limits->interval_ns, (double)limits->window_ns);
+    }
+    client->interval_ns = limits->interval_ns;
+}
 
 static enum client_verdict judge(const struct limits *limits, struct client *client, int64_t now_ns)
 {
+    if (limits->interval_ns > 0 && client->interval_ns != limits->interval_ns)
+        convert_debt(limits, client, now_ns);
     int64_t paid_until_ns = MAX(client->paid_until_ns, now_ns) + limits->interval_ns;
 
     if (client->sessions >= limits->max_connections)
         return CLIENT_AT_CAP;
-    if (limits->interval_ns > 0 && paid_until_ns - now_ns > SECOND_NS)
+    if (limits->interval_ns > 0 && paid_until_ns - now_ns > limits->window_ns)
         return CLIENT_TOO_FAST;
     client->paid_until_ns = paid_until_ns;
     if (client->sessions++ == 0) {
@@ -141,7 +164,7 @@ static enum client_verdict admit(struct client_table *table, const struct limits
                                  const struct peer *peer, int64_t now, struct client **client)
 {
     uint8_t key[KEY_SIZE] = {peer->kind};
-    int64_t now_ns = now * 1000000;
+    int64_t now_ns = now * MILLISECOND_NS;
 
     memcpy(key + 1, peer->ip, KEY_SIZE - 1);
     uint64_t hash = XXH3_64bits_withSecret(key, KEY_SIZE, table->secret, sizeof(table->secret));
@@ -161,15 +184,16 @@ static enum client_verdict admit(struct client_table *table, const struct limits
 enum client_verdict clients_admit(struct client_table *table, const struct peer *peer, int64_t now,
                                   struct client **client)
 {
-    return admit(table, &(struct limits){table->max_connections, table->interval_ns}, peer, now,
-                 client);
+    return admit(table,
+                 &(struct limits){table->max_connections, table->interval_ns, table->window_ns},
+                 peer, now, client);
 }
 
 struct client *clients_inherit(struct client_table *table, const struct peer *peer)
 {
     struct client *client = NULL;
 
-    admit(table, &(struct limits){NEVER, 0}, peer, 0, &client);
+    admit(table, &(struct limits){.max_connections = NEVER}, peer, 0, &client);
     return client;
 }
 

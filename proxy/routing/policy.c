@@ -14,6 +14,7 @@ bool policy_open(struct policy *policy, struct listener *listener,
     policy->clients = config->per_client ? listener->clients : NULL;
     policy->proxies = prefix_set_retain(config->proxy_rules);
     policy->access = prefix_set_retain(config->access_rules);
+    policy->exempt = prefix_set_retain(config->exempt_clients);
     if (!routes_open(&policy->routes, config, pools))
         return false;
     policy->tls = tls_context_retain(config->tls_context);
@@ -34,6 +35,7 @@ void policy_close(struct policy *policy)
     tls_context_release(policy->tls);
     prefix_set_release(policy->proxies);
     prefix_set_release(policy->access);
+    prefix_set_release(policy->exempt);
     listener_release(policy->listener);
 }
 
@@ -49,4 +51,10 @@ bool policy_allows(const struct policy *policy, const struct peer *client)
     enum prefix_verdict verdict = prefix_set_find(policy->access, client);
 
     return verdict == PREFIX_UNLISTED ? !policy->denies_unlisted : verdict == PREFIX_ALLOWED;
+}
+
+bool policy_limits(const struct policy *policy, const struct peer *client)
+{
+    return policy->clients && client->kind != PEER_UNIX &&
+           prefix_set_find(policy->exempt, client) == PREFIX_UNLISTED;
 }

@@ -21,6 +21,7 @@ struct policy {
     bool allow_direct;            /* peers outside `proxies` may connect */
     struct prefix_set *access;    /* the allow and deny rules; held, or NULL */
     struct client_table *clients; /* the listener's; NULL without per-client limits */
+    struct prefix_set *exempt;    /* from those limits; held, or NULL */
     bool denies_unlisted;         /* there is an allow list */
     bool needs_client;            /* something above, or a limit, depends on the client's address */
 };
@@ -36,3 +37,5 @@ void policy_close(struct policy *policy);
 enum peer_trust policy_trust(const struct policy *policy, const struct peer *peer);
 /* Whether the access rules admit the client, which a PROXY header may have named. */
 bool policy_allows(const struct policy *policy, const struct peer *client);
+/* Whether per-client limits apply to the client: it has an IP address, and is not exempt. */
+bool policy_limits(const struct policy *policy, const struct peer *client);

@@ -132,7 +132,7 @@ static enum client_verdict visit(struct client_table *table, uint32_t ip, int64_
 TEST(rate_is_exact)
 {
     struct client_table *table = clients_create();
-    clients_configure(table, &(struct per_client_config){NEVER, 3});
+    clients_configure(table, &(struct per_client_config){NEVER, 3, .burst = CONFIG_AUTO});
     int admitted = 0;
 
     for (int64_t now = 5000; now <= 15000; now++)
@@ -145,7 +145,7 @@ TEST(rate_is_exact)
 TEST(flood_of_addresses_displaces_rates_but_never_sessions)
 {
     struct client_table *table = clients_create();
-    clients_configure(table, &(struct per_client_config){1, 1});
+    clients_configure(table, &(struct per_client_config){1, 1, .burst = CONFIG_AUTO});
     struct peer connected = peer_from_ip(PEER_IPV4, &(uint32_t){0}, 0);
     struct client *client;
 
