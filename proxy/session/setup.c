@@ -155,7 +155,7 @@ bool setup_admit(struct session *session)
     if (!policy_allows(setup->policy, setup->policy->needs_client ? session_client(session)
                                                                   : &session->state.client))
         return refuse(session, CLOSE_DENIED);
-    if (!clients || session->slots.client || session->state.client.kind == PEER_UNIX)
+    if (session->slots.client || !policy_limits(setup->policy, &session->state.client))
         return true;
     enum client_verdict verdict =
         clients_admit(clients, &session->state.client, session->loop->now, &session->slots.client);
