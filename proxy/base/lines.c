@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/syslog.h"
+
 /* Returns how much was written. */
 static size_t write_all(int fd, const char *text, size_t length)
 {
@@ -35,10 +37,25 @@ static size_t piece_length(const char *text, size_t length, bool is_file)
     return last ? (size_t)(last + 1 - text) : length;
 }
 
+static int64_t send_each(const struct line_output *output, const char *text, const char *end)
+{
+    int64_t lost = 0;
+
+    for (const char *next; text < end; text = next + 1) {
+        next = rawmemchr(text, '\n');
+        lost += syslog_send(output->fd, output->syslog_tag, SYSLOG_INFO, text,
+                            (size_t)(next - text)) < 0;
+    }
+    return lost;
+}
+
 int64_t lines_write(struct line_output *output, const char *text, size_t length)
 {
     const char *end = text + length;
     struct stat status;
+
+    if (output->syslog_tag)
+        return send_each(output, text, end);
     bool is_file = length > PIPE_BUF && fstat(output->fd, &status) == 0 && S_ISREG(status.st_mode);
     int64_t lost = 0;
 

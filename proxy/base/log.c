@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/lines.h"
+#include "base/syslog.h"
 #include "base/text.h"
 #include "base/thread.h"
 
@@ -32,6 +33,12 @@ struct batch {
     char text[BATCH_SIZE];
 };
 
+/* In a batch, a line for syslog begins with one more byte: its severity, which no line starts with.
+ */
+static const char severities[] = {SYSLOG_ERROR, SYSLOG_WARNING, SYSLOG_INFO, SYSLOG_DEBUG};
+
+static _Atomic bool uses_syslog;
+static _Atomic int syslog_fd = -1; /* stays open, since lines for it may be waiting */
 static _Thread_local FILE *error_copy;
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
 static _Atomic enum log_format line_format;
@@ -47,11 +54,35 @@ static struct {
     bool stopping;
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-static void write_lines(const char *text, size_t length)
+static void write_to_stderr(const char *text, size_t length)
 {
     static struct line_output output = {.fd = STDERR_FILENO};
 
     dropped_lines += lines_write(&output, text, length);
+}
+
+/* Syslog has fields of its own for the time and the level that a line of text begins with. */
+static bool send_to_syslog(enum syslog_severity severity, const char *line, const char *end)
+{
+    for (int words = *line == '{' ? 0 : 2; words > 0; words--)
+        line = (const char *)rawmemchr(line, ' ') + 1;
+    return syslog_send(syslog_fd, "millrace", severity, line, (size_t)(end - line)) == 0;
+}
+
+/* A line that syslog does not take goes to stderr. */
+static void write_lines(const char *text, size_t length)
+{
+    const char *unwritten = text;
+
+    for (const char *line = text, *end; line < text + length; line = end + 1) {
+        end = rawmemchr(line, '\n');
+        if (*line > SYSLOG_DEBUG)
+            continue;
+        write_to_stderr(unwritten, (size_t)(line - unwritten));
+        unwritten =
+            send_to_syslog((enum syslog_severity) * line, line + 1, end) ? end + 1 : line + 1;
+    }
+    write_to_stderr(unwritten, (size_t)(text + length - unwritten));
 }
 
 static void *write_batches(void *unused)
@@ -106,7 +137,9 @@ static size_t format_line(char line[LINE_SIZE], const char *level, const char *m
 
 static void write_message(enum log_level level, const char *message)
 {
-    char line[LINE_SIZE];
+    char marked[1 + LINE_SIZE];
+    char *line = marked + 1;
+    bool is_for_syslog = uses_syslog;
     size_t length = format_line(line, log_level_names[level], message);
 
     if (length == 0) {
@@ -114,7 +147,8 @@ static void write_message(enum log_level level, const char *message)
         return;
     }
     line[length] = '\n';
-    submit(line, length + 1);
+    marked[0] = severities[level];
+    submit(line - is_for_syslog, is_for_syslog + length + 1);
 }
 
 static bool is_within_rate(void)
@@ -183,6 +217,13 @@ void log_configure(enum log_level level, enum log_format format)
 {
     threshold = level;
     line_format = format;
+}
+
+void log_use_syslog(bool is_wanted)
+{
+    if (is_wanted && syslog_fd < 0)
+        syslog_fd = syslog_open();
+    uses_syslog = is_wanted;
 }
 
 int log_start(void)

@@ -1,5 +1,5 @@
-/* The process log, on stderr. Between log_start() and log_stop() no call blocks: lines wait in a
- * bounded queue for the log thread, and those that do not fit are counted. */
+/* The process log, on stderr or syslog. Between log_start() and log_stop() no call blocks: lines
+ * wait in a bounded queue for the log thread, and those that do not fit are counted. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,6 +17,9 @@ extern const char *const log_format_names[];
 
 /* Sets the most detailed level that is logged, and the format of the lines. */
 void log_configure(enum log_level level, enum log_format format);
+/* Sends later lines to syslog, or to stderr as at first. For the control thread, after log_start().
+ */
+void log_use_syslog(bool is_wanted);
 /* Starts the log thread. Returns 0 or a negative errno. */
 int log_start(void);
 /* Ends the log thread, waiting a second at most for the queue to empty. */

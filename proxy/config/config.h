@@ -34,6 +34,7 @@ enum failback { FAILBACK_CUT, FAILBACK_KEEP, FAILBACK_NEVER };
 enum when_all_down { ALL_DOWN_QUEUE, ALL_DOWN_REFUSE, ALL_DOWN_TRY_ALL };
 enum role { ROLE_ANY, ROLE_PRIMARY, ROLE_REPLICA };
 enum starttls { STARTTLS_OFF, STARTTLS_POSTGRES };
+enum log_destination { LOG_TO_STDERR, LOG_TO_SYSLOG };
 enum dns_family { DNS_BOTH, DNS_IPV4, DNS_IPV6 };
 
 /* The words for choices that higher folders implement. Each list is in the order of that folder's
@@ -311,6 +312,8 @@ struct config {
     struct config_text admin_socket;
     struct config_text status_listen;
     struct config_text access_log;
+    int64_t log;
+    int64_t syslog_facility;
     int64_t log_level;
     int64_t log_format;
     int64_t sandbox;
@@ -344,7 +347,7 @@ struct config {
         size_t count;
     } tls_contexts;
     const char *admin_location;      /* `admin_socket` as "auto", "off" or a path */
-    const char *access_log_location; /* `access_log` as "stdout" or a path; or NULL */
+    const char *access_log_location; /* `access_log` for access_log_open(); or NULL */
     struct config_words words;
     struct allocation *allocations; /* everything that the fields above point to */
 };

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/syslog.h"
 #include "config/listeners.h"
 #include "config/pools.h"
 #include "config/preprocessor.h"
@@ -53,16 +54,31 @@ static void check_engine(struct loader *loader)
             demand->value);
 }
 
+/* Whether the text may well be meant as something other than the file of that name. */
+static bool resembles_log_word(const char *text)
+{
+    static const char *const words[] = {"stdout", "stderr", "syslog", "journal", "journald"};
+    size_t length = strcspn(text, ":");
+
+    for (size_t index = 0; index < ARRAY_SIZE(words); index++)
+        if (strlen(words[index]) == length && strncasecmp(text, words[index], length) == 0)
+            return true;
+    return strcmp(text, SYSLOG_PATH) == 0;
+}
+
 static void resolve_access_log(struct loader *loader)
 {
     const struct config_text *log = &loader->config->access_log;
     char path[PATH_MAX];
 
-    if (!log->text || strcmp(log->text, "stdout") == 0)
+    if (!log->text || strcmp(log->text, "stdout") == 0 || strcmp(log->text, "stderr") == 0 ||
+        strcmp(log->text, "syslog") == 0)
         loader->config->access_log_location = log->text;
-    else if (strcasecmp(log->text, "stdout") == 0 || strcasecmp(log->text, "stderr") == 0 ||
+    else if (resembles_log_word(log->text) ||
              !source_resolve(loader->source, log->line, log->text, path))
-        source_error(loader->source, log->line, "access_log = \"%s\": write \"stdout\", or a path",
+        source_error(loader->source, log->line,
+                     "access_log = \"%s\": write \"stdout\", \"stderr\", \"syslog\" (also for the "
+                     "journal), or the path of a file",
                      log->text);
     else
         loader->config->access_log_location = loader_copy_text(loader, path);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/syslog.h"
 #include "base/util.h"
 #include "config/preprocessor.h"
 
@@ -32,6 +33,7 @@ static const char *const last_resorts[] = {"queue", "refuse", "try_all", NULL};
 static const char *const roles[] = {"any", "primary", "replica", NULL};
 static const char *const tls_versions[] = {"1.2", "1.3", NULL};
 static const char *const tls_starts[] = {"off", "postgres", NULL};
+static const char *const log_destinations[] = {"stderr", "syslog", NULL};
 static const char *const dns_families[] = {"both", "ipv4", "ipv6", NULL};
 
 static const void *listener_defaults(const struct config *config)
@@ -405,11 +407,15 @@ static const struct setting top_settings[] = {
     {"status_listen", SETTING_BIND, AT(config, status_listen), .may_be_off = true,
      .help = "The address of the read-only status port"},
     {"access_log", SETTING_TEXT, AT(config, access_log), .may_be_off = true,
-     .help = "`stdout` or a file, for a JSON line about each session"},
+     .help = "`stdout`, `stderr`, `syslog` or a file, for a JSON line about each session"},
+    {"log", SETTING_CHOICE, AT(config, log), .by_default = "stderr", .words = log_destinations,
+     .help = "Where the log goes; under systemd, `syslog` is the journal"},
+    {"syslog_facility", SETTING_CHOICE, AT(config, syslog_facility), .by_default = "daemon",
+     .words = syslog_facility_names, .help = "Of both logs, where they go to `syslog`"},
     {"log_level", SETTING_CHOICE, AT(config, log_level), .by_default = "info",
      .words = log_level_names, .help = "`debug` adds a line for each session that ends"},
     {"log_format", SETTING_CHOICE, AT(config, log_format), .by_default = "text",
-     .words = log_format_names, .help = "Of the log on stderr"},
+     .words = log_format_names, .help = "Of the log"},
     {"watch_config", SETTING_BOOLEAN, AT(config, watch_config), .by_default = "false",
      .help = "Reload when this file, or one that it names, changes"},
     {"shutdown_delay", SETTING_DURATION, AT(config, shutdown_delay), .by_default = "0s", .max = YEAR,

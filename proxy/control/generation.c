@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/syslog.h"
 #include "base/text.h"
 #include "check/types.h"
 #include "control/listening.h"
@@ -77,12 +78,12 @@ static bool reserve_hashing(const struct config *config)
 
 bool generation_prepare(struct generation *next, struct instance *instance, struct config *config)
 {
-    *next = (struct generation){.instance = instance, .config = config, .access_log_fd = -1};
+    *next = (struct generation){.instance = instance, .config = config, .access_log.fd = -1};
     bindings_init(&next->bindings);
     choose_sizing(next, instance);
     next->snapshot = snapshot_build(config, instance->snapshot, &instance->memberships);
     return next->snapshot && privileges_suffice(config) && can_have_fast_path(instance, config) &&
-           reserve_hashing(config) && instance_open_access_log(config, &next->access_log_fd) &&
+           reserve_hashing(config) && instance_open_access_log(config, &next->access_log) &&
            bindings_plan(&next->bindings, &instance->bindings, config, next->snapshot,
                          &next->sizing) &&
            preallocate_and_validate(next, instance);
@@ -134,10 +135,25 @@ void generation_commit(struct generation *next, struct instance *instance)
     warn_of_stale_certificates(config);
 }
 
+/* Syslog may yet start, so its absence is no reason to keep the proxy from serving. */
+static void switch_logs(const struct config *config, struct line_output access_log)
+{
+    bool uses_syslog = config->log == LOG_TO_SYSLOG;
+    int error = uses_syslog || access_log.syslog_tag ? syslog_probe() : 0;
+
+    syslog_set_facility((size_t)config->syslog_facility);
+    log_use_syslog(uses_syslog);
+    access_log_use(access_log);
+    if (error)
+        log_warn("cannot reach syslog at " SYSLOG_PATH ": %s; until it is there, the log goes to "
+                 "stderr%s",
+                 strerror(-error), access_log.syslog_tag ? ", and the access log is dropped" : "");
+}
+
 void generation_publish(struct generation *before, struct instance *instance)
 {
-    access_log_use(before->access_log_fd);
-    before->access_log_fd = -1;
+    switch_logs(instance->config, before->access_log);
+    before->access_log.fd = -1;
     memberships_refresh(&instance->memberships);
     for (size_t index = 0; index < instance->workers.count; index++)
         worker_publish(instance->workers.all[index], &before->publications, instance->snapshot,
@@ -159,6 +175,6 @@ void generation_free(struct generation *generation)
     bindings_close(&generation->bindings);
     snapshot_release(generation->snapshot);
     config_free(generation->config);
-    if (generation->access_log_fd >= 0)
-        close(generation->access_log_fd);
+    if (generation->access_log.fd >= 0)
+        close(generation->access_log.fd);
 }

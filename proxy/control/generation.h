@@ -17,7 +17,7 @@ struct generation {
     struct bindings bindings;
     struct prealloc publications;  /* the messages that give each worker the snapshot */
     struct prealloc socket_orders; /* the messages that give or take listening sockets */
-    int access_log_fd;             /* or -1 */
+    struct line_output access_log; /* its `fd` is -1 for none */
     bool changes_timeouts;         /* of a listener, so its sessions' timers must be set anew */
 };
 
@@ -27,7 +27,7 @@ bool generation_prepare(struct generation *next, struct instance *instance, stru
 /* The commit of a reload: swaps the prepared config, snapshot and bindings into the instance. It
  * cannot fail. `next` is left holding the generation before. */
 void generation_commit(struct generation *next, struct instance *instance);
-/* After the commit: switches the access log, refreshes the pools, and sends the workers the new
+/* After the commit: switches the logs, refreshes the pools, and sends the workers the new
  * snapshot. It cannot fail. */
 void generation_publish(struct generation *before, struct instance *instance);
 /* After publishing: starts accepting on the new bindings, and closes the old. It cannot fail. */

@@ -15,15 +15,15 @@ bool instance_check_thread(const char *name, int error)
     return !error;
 }
 
-bool instance_open_access_log(const struct config *config, int *fd)
+bool instance_open_access_log(const struct config *config, struct line_output *output)
 {
     const char *place = config->access_log_location;
-    int result = place ? access_log_open(place) : -1;
 
-    *fd = MAX(result, -1);
-    if (place && result < 0)
-        log_error("cannot open the access log %s: %s", place, strerror(-result));
-    return !place || result >= 0;
+    *output = (struct line_output){.fd = -1};
+    int error = place ? access_log_open(place, output) : 0;
+    if (error)
+        log_error("cannot open the access log %s: %s", place, strerror(-error));
+    return !error;
 }
 
 bool instance_start_access_log(const struct config *config)

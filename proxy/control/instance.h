@@ -3,6 +3,7 @@
 
 #include <event2/event.h>
 
+#include "base/lines.h"
 #include "control/bindings.h"
 #include "membership/memberships.h"
 #include "worker/worker.h"
@@ -91,9 +92,9 @@ struct instance {
 
 /* Takes the result of starting the named thread: true for 0, or else logs the error. */
 bool instance_check_thread(const char *name, int error);
-/* Opens the config's access log into `fd`, which is -1 if there is none. On failure it logs the
- * cause and returns false. */
-bool instance_open_access_log(const struct config *config, int *fd);
+/* Opens the config's access log into `output`, whose `fd` is -1 if there is none. On failure it
+ * logs the cause and returns false. */
+bool instance_open_access_log(const struct config *config, struct line_output *output);
 /* Starts the access log's thread, if the config has a log. On failure it logs the cause and returns
  * false. */
 bool instance_start_access_log(const struct config *config);

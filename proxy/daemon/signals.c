@@ -12,13 +12,13 @@ static const int watched_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1};
 
 static void reopen_log(const struct config *config)
 {
-    int fd;
+    struct line_output output;
 
-    if (!instance_open_access_log(config, &fd))
+    if (!instance_open_access_log(config, &output))
         return;
-    access_log_use(fd);
+    access_log_use(output);
     log_info("SIGUSR1: %s",
-             fd >= 0 ? "the access log is reopened" : "there is no log file to reopen");
+             output.fd >= 0 ? "the access log is reopened" : "there is no log file to reopen");
 }
 
 static void on_signal(int signal_number, short events, void *argument)

@@ -17,6 +17,7 @@
 #include "base/thread.h"
 #include "host/user.h"
 #include "net/socket.h"
+#include "telemetry/access_log.h"
 
 #define CAPABILITY(number) (UINT64_C(1) << (number))
 #define TRANSPARENCY (CAPABILITY(CAP_NET_RAW) | CAPABILITY(CAP_NET_ADMIN)) /* either will do */
@@ -157,7 +158,7 @@ static uint64_t needed_for_files(const struct config *config, const struct file_
         !set_capabilities((struct capabilities){before.permitted, 0}))
         return 0;
     bool is_needed =
-        (log && strcmp(log, "stdout") != 0 && is_denied_creating(log)) ||
+        (log && access_log_is_file(log) && is_denied_creating(log)) ||
         (strchr(config->admin_location, '/') && is_denied_creating(config->admin_location));
     for (const char *path = NULL; (path = file_list_next(files, path));)
         is_needed |= is_denied(path, R_OK);

@@ -8,11 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/lines.h"
 #include "base/log.h"
+#include "base/syslog.h"
 #include "base/thread.h"
 #include "telemetry/access_line.h"
 
@@ -39,10 +40,10 @@ static struct {
     pthread_t thread;
     bool is_running;
     bool is_stopping;
-    int next_fd;    /* the descriptor to switch to, -1 for none, or NO_CHANGE */
-    size_t waiting; /* bytes */
+    struct line_output next; /* the output to switch to; its `fd` is -1 for none, or NO_CHANGE */
+    size_t waiting;          /* bytes */
     STAILQ_HEAD(, access_batch) batches;
-} queue = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .next_fd = NO_CHANGE,
+} queue = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .next.fd = NO_CHANGE,
            .batches = STAILQ_HEAD_INITIALIZER(queue.batches)};
 
 static void write_text(struct line_output *output, const char *text, size_t length)
@@ -84,22 +85,22 @@ static void *write_batches(void *unused)
     pthread_mutex_lock(&queue.lock);
     while (!queue.is_stopping || !STAILQ_EMPTY(&queue.batches)) {
         struct access_batch *batch = STAILQ_FIRST(&queue.batches);
-        int next_fd = queue.next_fd;
+        struct line_output next = queue.next;
 
-        if (!batch && next_fd == NO_CHANGE) {
+        if (!batch && next.fd == NO_CHANGE) {
             pthread_cond_wait(&queue.changed, &queue.lock);
             continue;
         }
-        queue.next_fd = NO_CHANGE;
+        queue.next.fd = NO_CHANGE;
         if (batch) {
             STAILQ_REMOVE_HEAD(&queue.batches, link);
             queue.waiting -= batch->length;
         }
         pthread_mutex_unlock(&queue.lock);
-        if (next_fd != NO_CHANGE && output.fd >= 0)
+        if (next.fd != NO_CHANGE && output.fd >= 0)
             close(output.fd);
-        if (next_fd != NO_CHANGE)
-            output = (struct line_output){.fd = next_fd};
+        if (next.fd != NO_CHANGE)
+            output = next;
         if (batch)
             write_batch(&output, batch);
         free(batch);
@@ -109,15 +110,40 @@ static void *write_batches(void *unused)
     return unused;
 }
 
-/* O_NONBLOCK, or a named pipe without a reader would hang the caller. */
-int access_log_open(const char *destination)
+/* The standard stream that the destination names, or -1. A path such as /dev/stdout must not be
+ * opened anew: that fails for a socket, and for a pipe of another user, and in a file the two
+ * descriptors would write over each other. */
+static int find_stream(const char *destination)
 {
-    int fd = strcmp(destination, "stdout") == 0
-                 ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-                 : open(destination,
-                        O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0640);
+    static const char *const names[] = {[STDOUT_FILENO] = "stdout", [STDERR_FILENO] = "stderr"};
+    struct stat named;
+    struct stat open;
 
-    return fd < 0 ? -errno : fd;
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+        if (strcmp(destination, names[fd]) == 0 ||
+            (stat(destination, &named) == 0 && fstat(fd, &open) == 0 &&
+             named.st_dev == open.st_dev && named.st_ino == open.st_ino))
+            return fd;
+    return -1;
+}
+
+bool access_log_is_file(const char *destination)
+{
+    return strcmp(destination, "syslog") != 0 && find_stream(destination) < 0;
+}
+
+int access_log_open(const char *destination, struct line_output *output)
+{
+    /* O_NONBLOCK, or a named pipe without a reader would hang the caller. */
+    int flags = O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    bool is_syslog = strcmp(destination, "syslog") == 0;
+    int stream = find_stream(destination);
+    int fd = is_syslog     ? syslog_open()
+             : stream >= 0 ? fcntl(stream, F_DUPFD_CLOEXEC, 0)
+                           : open(destination, flags, 0640);
+
+    *output = (struct line_output){MAX(fd, -1), .syslog_tag = is_syslog ? "millrace-access" : NULL};
+    return fd < 0 ? -errno : 0;
 }
 
 int access_log_start(void)
@@ -130,16 +156,16 @@ int access_log_start(void)
     return error;
 }
 
-void access_log_use(int fd)
+void access_log_use(struct line_output output)
 {
     pthread_mutex_lock(&queue.lock);
-    int unused_fd = queue.next_fd;
-    queue.next_fd = fd;
+    int unused_fd = queue.next.fd;
+    queue.next = output;
     pthread_cond_signal(&queue.changed);
     pthread_mutex_unlock(&queue.lock);
     if (unused_fd >= 0)
         close(unused_fd);
-    is_on = fd >= 0;
+    is_on = output.fd >= 0;
 }
 
 void access_log_stop(void)

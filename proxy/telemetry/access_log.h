@@ -2,18 +2,22 @@
  * from the process log's formats and writes them, so that neither log holds up the other. */
 #pragma once
 
+#include "base/lines.h"
 #include "telemetry/session_record.h"
 
 /* Records that one thread has gathered and not yet submitted. */
 struct access_batch;
 
-/* Opens "stdout" or a path. Returns a descriptor for access_log_use(), or a negative errno. */
-int access_log_open(const char *destination);
+/* Opens "stdout", "stderr", "syslog" or a path, for access_log_use(). Returns 0, or a negative
+ * errno and an `fd` of -1. */
+int access_log_open(const char *destination, struct line_output *output);
+/* Whether access_log_open() would open or create a file for that destination. */
+bool access_log_is_file(const char *destination);
 /* Starts the writer's thread, unless it runs already. Returns 0 or a negative errno. */
 int access_log_start(void);
-/* Makes the log go to `fd`, which it then owns, and closes the previous one. -1 turns the log
- * off. */
-void access_log_use(int fd);
+/* Makes the log go to `output`, which it then owns, and closes the previous one. An `fd` of -1
+ * turns the log off. */
+void access_log_use(struct line_output output);
 /* Ends the writer's thread, waiting a second at most for what has been submitted. */
 void access_log_stop(void);
 
