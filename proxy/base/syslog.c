@@ -3,6 +3,7 @@
 #include "base/syslog.h"
 
 #include <errno.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -15,7 +16,7 @@
 const char *const syslog_facility_names[] = {"daemon", "local0", "local1", "local2", "local3",
                                              "local4", "local5", "local6", "local7", NULL};
 
-static const struct sockaddr_un receiver = {AF_UNIX, SYSLOG_PATH};
+static struct sockaddr_un receiver = {AF_UNIX, SYSLOG_PATH};
 static _Atomic int facility = FACILITY_DAEMON;
 
 void syslog_set_facility(size_t index)
@@ -48,8 +49,8 @@ int syslog_send(int fd, const char *tag, enum syslog_severity severity, const ch
     int header_length =
         snprintf(header, sizeof(header), "<%d>%s[%d]: ", facility * SEVERITIES + (int)severity, tag,
                  getpid());
-    struct iovec parts[] = {{header, (size_t)header_length}, {(char *)message, length}};
-    struct msghdr datagram = {(void *)&receiver, sizeof(receiver), .msg_iov = parts,
+    struct iovec parts[] = {{header, (size_t)header_length}, {(void *)(uintptr_t)message, length}};
+    struct msghdr datagram = {&receiver, sizeof(receiver), .msg_iov = parts,
                               .msg_iovlen = 2};
 
     return TEMP_FAILURE_RETRY(sendmsg(fd, &datagram, MSG_NOSIGNAL)) < 0 ? -errno : 0;

@@ -59,7 +59,7 @@ void text_complain(const char *format, ...)
     va_start(arguments, format);
     text_format(line, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "millrace: %s\n", line);
+    fprintf(stderr, TEXT_COMPLAINT "%s\n", line);
 }
 
 static size_t edit_distance(const char *typed, const char *known, size_t known_length)

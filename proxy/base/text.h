@@ -9,6 +9,7 @@
 #include "base/util.h"
 
 #define TEXT_LINE_SIZE 1024
+#define TEXT_COMPLAINT "millrace: " /* begins a command's error message */
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
 

@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 
 #include "base/syslog.h"
+#include "base/text.h"
 #include "config/listeners.h"
 #include "config/pools.h"
 #include "config/preprocessor.h"
@@ -154,14 +155,16 @@ static void report_syntax_error(const config_t *tree, struct source *source)
     if (may_hold_secret(setting, text + strcspn(text, "\n")))
         text = "(the line is not shown, as it may hold a secret)";
     int length = (int)MIN(strcspn(text, "\n"), 200);
+    char shown[TEXT_LINE_SIZE];
+    snprintf(shown, sizeof(shown), "%.*s", length, text);
+    preprocessor_unmark(shown);
     if (strstr(config_error_text(tree), "duplicate"))
-        source_error(source, line, "a name is set twice in its group; remove one: %.*s", length,
-                     text);
+        source_error(source, line, "a name is set twice in its group; remove one: %s", shown);
     else
         source_error(source, line,
                      "%s; write name = value; with text in double quotes and names that begin "
-                     "with a letter: %.*s",
-                     config_error_text(tree), length, text);
+                     "with a letter: %s",
+                     config_error_text(tree), shown);
 }
 
 /* libconfig does not survive a failed allocation, and a reload must. */

@@ -7,6 +7,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/array.h"
 #include "base/reservation.h"
@@ -17,12 +18,16 @@
 #define MAX_NESTING 32
 #define MAX_GROUP_SIZE 20000
 #define INCLUDE "@include"
+#define WILDCARDS "*?["
 
 /* What libconfig allocates, with the allocator's overhead: for a value, for a name or a string
  * beyond its length, and for the members of a group or a list. */
 #define TREE_NODE_BYTES 96
 #define TREE_TEXT_BYTES 32
 #define TREE_LIST_BYTES 176
+
+/* The groups of the top level that may come in parts. */
+static const char *const sections[] = {"listeners", "pools"};
 
 /* A { } group that is still open. */
 struct group {
@@ -38,6 +43,7 @@ struct preprocessor {
     unsigned file_count;
     unsigned nesting;
     unsigned list_nesting;
+    unsigned parts[ARRAY_SIZE(sections)]; /* how many files have had each */
     struct group groups[MAX_NESTING + 1];
     /* The last punctuation; or a quote once a string has followed it, unless that string was a
      * setting's value. */
@@ -52,6 +58,7 @@ struct file {
     const char *next;
     unsigned line;
     unsigned depth; /* of includes; 0 for the main file */
+    bool has_section[ARRAY_SIZE(sections)];
 };
 
 static bool join_file(struct preprocessor *preprocessor, const char *path, unsigned depth);
@@ -183,6 +190,38 @@ static void fold_before_name(struct preprocessor *preprocessor)
     group->is_in_fold = true;
 }
 
+/* Copies a name as that of a part, if it is one. A repeat within one file stays a mistake. Parts do
+ * not count as members, so that they never fill a fold. */
+static bool copy_as_part(struct preprocessor *preprocessor, struct file *file, size_t length)
+{
+    char number[16];
+
+    for (size_t index = 0; preprocessor->nesting == 0 && index < ARRAY_SIZE(sections); index++) {
+        if (strlen(sections[index]) != length || memcmp(file->next, sections[index], length) != 0)
+            continue;
+        preprocessor->parts[index] += !file->has_section[index];
+        file->has_section[index] = true;
+        if (preprocessor->parts[index] == 1)
+            return false;
+        snprintf(number, sizeof(number), "%c%u", PART_MARK, preprocessor->parts[index]);
+        copy(preprocessor, file, length, "");
+        put_text(preprocessor, number);
+        preprocessor->groups[0].size--;
+        return true;
+    }
+    return false;
+}
+
+/* In a setting's value, as in 10,000, a comma before a digit cannot be the end of the setting. */
+static bool continues_word(const struct preprocessor *preprocessor, const char *word,
+                           const char *next)
+{
+    if (*next == ',')
+        return (preprocessor->last_mark == '=' || preprocessor->last_mark == ':') &&
+               isdigit((unsigned char)*word) && isdigit((unsigned char)next[1]);
+    return isalnum((unsigned char)*next) || (*next && strchr("_-*.", *next));
+}
+
 /* Numbers that some version reads as octal or wraps around become strings, for the schema to
  * judge. So do words like 5s, which can only be values. */
 static bool copy_word(struct preprocessor *preprocessor, struct file *file)
@@ -190,10 +229,15 @@ static bool copy_word(struct preprocessor *preprocessor, struct file *file)
     const char *digits = file->next + (*file->next == '-' || *file->next == '+');
     const char *end = digits;
 
-    while (isalnum((unsigned char)*end) || (*end && strchr("_-*.", *end)))
+    while (continues_word(preprocessor, digits, end))
         end++;
     char after = end[strspn(end, " \t\r\n")];
-    if (after == '=' || after == ':')
+    bool is_name = after == '=' || after == ':';
+    if (is_name && preprocessor->nesting == 0 && memchr(digits, PART_MARK, (size_t)(end - digits)))
+        return fail(preprocessor, "no setting has a * in its name");
+    if (is_name && copy_as_part(preprocessor, file, (size_t)(end - file->next)))
+        return true;
+    if (is_name)
         fold_before_name(preprocessor);
     else
         preprocessor->source->tree_size += TREE_NODE_BYTES;
@@ -238,6 +282,45 @@ static bool copy_punctuation(struct preprocessor *preprocessor, struct file *fil
     return true;
 }
 
+/* Only the last `written` bytes of the path are a pattern. The folder of the file that names it
+ * may have wildcards in its name. */
+static void make_pattern(const char *path, size_t written, char pattern[2 * PATH_MAX])
+{
+    for (size_t literal = strlen(path) - written; literal > 0; literal--) {
+        if (strchr(WILDCARDS "\\", *path))
+            *pattern++ = '\\';
+        *pattern++ = *path++;
+    }
+    memcpy(pattern, path, written + 1);
+}
+
+/* No match is no mistake, but a missing folder is: a reload would drop all that it held. */
+static bool join_matches(struct preprocessor *preprocessor, const char *path, size_t written,
+                         const struct file *file)
+{
+    struct source *source = preprocessor->source;
+    char pattern[2 * PATH_MAX];
+    glob_t matches;
+
+    make_pattern(path, written, pattern);
+    if (source->files && !file_list_add_pattern(source->files, pattern))
+        return fail(preprocessor, "out of memory");
+    int error = file_pattern_expand(pattern, &matches);
+    bool joined = !error;
+    if (error)
+        source_error(source, preprocessor->line, "cannot @include %s: cannot list the folder: %s",
+                     path, strerror(-error));
+    for (size_t index = 0; joined && index < matches.gl_pathc; index++) {
+        const char *match = matches.gl_pathv[index];
+
+        if (match[strlen(match) - 1] != '/')
+            joined =
+                join_file(preprocessor, match, file->depth + 1) && begin_span(preprocessor, file);
+    }
+    globfree(&matches);
+    return joined;
+}
+
 static bool join_include(struct preprocessor *preprocessor, struct file *file)
 {
     const char *name = file->next + strlen(INCLUDE);
@@ -252,6 +335,8 @@ static bool join_include(struct preprocessor *preprocessor, struct file *file)
         !source_resolve(preprocessor->source, preprocessor->line, written, path))
         return fail(preprocessor, "the path of this @include is too long");
     file->next = name + length + (name[length] == ';');
+    if (strpbrk(written, WILDCARDS) && access(path, F_OK) < 0)
+        return join_matches(preprocessor, path, strlen(written), file);
     return join_file(preprocessor, path, file->depth + 1) && begin_span(preprocessor, file);
 }
 
@@ -326,4 +411,15 @@ bool preprocess(struct source *source, const char *path)
     if (source->joined.has_failed)
         return fail(&preprocessor, "out of memory");
     return joined;
+}
+
+void preprocessor_unmark(char *line)
+{
+    for (size_t index = 0; index < ARRAY_SIZE(sections); index++) {
+        for (char *end = line; (end = strstr(end, sections[index]));) {
+            end += strlen(sections[index]);
+            const char *rest = *end == PART_MARK ? end + 1 + strspn(end + 1, DIGITS) : end;
+            memmove(end, rest, strlen(rest) + 1);
+        }
+    }
 }

@@ -239,6 +239,27 @@ static bool is_fold(const config_setting_t *node)
     return config_setting_name(node) && config_setting_name(node)[0] == FOLD_MARK;
 }
 
+/* Whether the node is a later part of the group of that name. */
+static bool is_part_of(const config_setting_t *node, const char *name)
+{
+    const char *own = config_setting_name(node);
+
+    return strncmp(own, name, strlen(name)) == 0 && own[strlen(name)] == PART_MARK;
+}
+
+/* Gives the parts of `listeners` or `pools` in turn, from `*index` on, and then NULL. */
+static const config_setting_t *next_part(const struct reader *reader, const struct setting *setting,
+                                         unsigned *index)
+{
+    const config_setting_t *node;
+
+    while (setting->type == SETTING_NAMED &&
+           (node = config_setting_get_elem(reader->loader->root, (*index)++)))
+        if (is_part_of(node, setting->name))
+            return node;
+    return NULL;
+}
+
 static size_t count_items(const config_setting_t *node)
 {
     const config_setting_t *item;
@@ -286,10 +307,16 @@ static void check_names(struct reader *reader, const struct config_list *list, s
     for (size_t index = 0; index < list->count; index++)
         memcpy(&names[index], (const char *)list->items + index * item_size, sizeof(*names));
     qsort(names, list->count, sizeof(*names), compare_names);
-    for (size_t index = 1; index < list->count; index++)
+    for (size_t index = 1; index < list->count; index++) {
+        struct source *source = reader->loader->source;
+        const char *other = source_path(source, names[index - 1].line);
+        bool is_elsewhere = strcmp(other, source_path(source, names[index].line)) != 0;
+
         if (strcmp(names[index - 1].text, names[index].text) == 0)
-            source_error(reader->loader->source, names[index].line,
-                         "%s.%s is set twice; remove one", reader->path, names[index].text);
+            source_error(source, names[index].line, "%s.%s is set twice%s%s; remove one",
+                         reader->path, names[index].text, is_elsewhere ? ", also in " : "",
+                         is_elsewhere ? other : "");
+    }
 }
 
 static void read_items(struct reader *reader, const struct setting *setting,
@@ -301,6 +328,9 @@ static void read_items(struct reader *reader, const struct setting *setting,
     if (named && !expect_group(reader, node))
         return;
     size_t count = lone ? 1 : count_items(node);
+    const config_setting_t *part;
+    for (unsigned index = 0; (part = next_part(reader, setting, &index));)
+        count += expect_group(reader, part) ? count_items(part) : 0;
     /* An empty `allow` could mean nobody or everybody. */
     if (count == 0 && (!named || setting->example))
         complain(reader, node, " is empty: give at least one%s",
@@ -313,6 +343,9 @@ static void read_items(struct reader *reader, const struct setting *setting,
         read_item(reader, setting, node, list.items);
     else
         append_items(reader, setting, node, &list);
+    for (unsigned index = 0; (part = next_part(reader, setting, &index));)
+        if (config_setting_is_group(part))
+            append_items(reader, setting, part, &list);
     if (named)
         check_names(reader, &list, setting->schema->struct_size);
     memcpy(field, &list, sizeof(list));
@@ -417,6 +450,13 @@ static void complain_of_name(struct reader *reader, const struct schema *schema,
     *back = '\0';
 }
 
+static bool is_part(const struct reader *reader, const config_setting_t *group,
+                    const config_setting_t *node)
+{
+    return group == reader->loader->root &&
+           (is_part_of(node, "listeners") || is_part_of(node, "pools"));
+}
+
 static void read_group(struct reader *reader, const struct schema *schema,
                        const config_setting_t *group, char *target, const char *defaults)
 {
@@ -430,7 +470,7 @@ static void read_group(struct reader *reader, const struct schema *schema,
         const struct setting *setting = schema_find(schema, config_setting_name(node));
 
         /* No schema has enough settings to fill a fold, so one here follows unknown names. */
-        if (!setting && !is_fold(node))
+        if (!setting && !is_fold(node) && !is_part(reader, group, node))
             complain_of_name(reader, schema, node);
         else if (setting && !setting->is_defaults)
             read_setting(reader, setting, node, target, defaults);

@@ -23,13 +23,13 @@ static const struct source_span *span_at(const struct source *source, unsigned l
 
 void source_error_in(struct source *source, const char *path, unsigned line, const char *message)
 {
-    char location[TEXT_LINE_SIZE] = "millrace";
+    char location[TEXT_LINE_SIZE] = TEXT_COMPLAINT;
 
     if (source->is_muted)
         return;
     if (path)
-        text_print(location, "%s:%u", path, line);
-    fprintf(source->errors, "%s: %s\n", location, message);
+        text_print(location, "%s:%u: ", path, line);
+    fprintf(source->errors, "%s%s\n", location, message);
     source->error_count++;
 }
 
@@ -46,10 +46,15 @@ void source_error(struct source *source, unsigned line, const char *format, ...)
                     span ? span->file_line + MAX(line, 1) - span->first_line : 0, message);
 }
 
+const char *source_path(const struct source *source, unsigned line)
+{
+    return source->span_count > 0 ? span_at(source, line)->path : "";
+}
+
 bool source_resolve(const struct source *source, unsigned line, const char *name,
                     char path[PATH_MAX])
 {
-    const char *file = span_at(source, line)->path;
+    const char *file = source_path(source, line);
     const char *slash = strrchr(file, '/');
     int folder_length = slash && name[0] != '/' ? (int)(slash + 1 - file) : 0;
 

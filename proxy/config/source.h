@@ -42,6 +42,8 @@ const char *source_read_file(const struct source *source, const char *path, bool
 
 /* Reports a mistake at a line of the joined text. */
 PRINTF_LIKE(3) void source_error(struct source *source, unsigned line, const char *format, ...);
+/* The file that a line of the joined text is from; "" for the command line. */
+const char *source_path(const struct source *source, unsigned line);
 /* The path of a file named at that line: a relative one starts from the file that the line is in.
  * False if it is too long. */
 bool source_resolve(const struct source *source, unsigned line, const char *name,

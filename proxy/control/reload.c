@@ -25,6 +25,8 @@ static ssize_t log_lines(void *unused, const char *text, size_t length)
     (void)unused;
     for (const char *line = text, *end; line < text + length; line = end + 1) {
         end = memchr(line, '\n', (size_t)(text + length - line)) ?: text + length;
+        if (strncmp(line, TEXT_COMPLAINT, strlen(TEXT_COMPLAINT)) == 0) /* it names no file */
+            line += strlen(TEXT_COMPLAINT);
         log_error("%.*s", (int)(end - line), line);
     }
     return (ssize_t)length;

@@ -158,10 +158,9 @@ static uint64_t needed_for_files(const struct config *config, const struct file_
         !set_capabilities((struct capabilities){before.permitted, 0}))
         return 0;
     bool is_needed =
+        file_list_next_denied(files, NULL) ||
         (log && access_log_is_file(log) && is_denied_creating(log)) ||
         (strchr(config->admin_location, '/') && is_denied_creating(config->admin_location));
-    for (const char *path = NULL; (path = file_list_next(files, path));)
-        is_needed |= is_denied(path, R_OK);
     set_capabilities(before);
     return is_needed ? ANY_FILE : 0;
 }
@@ -169,6 +168,15 @@ static uint64_t needed_for_files(const struct config *config, const struct file_
 static void confine_thread(void)
 {
     keep_capabilities(threads_may_keep);
+}
+
+/* The start has read these files as root. That is no error, since a takeover does so too. */
+static void warn_of_unreadable(const char *user, const struct file_list *files)
+{
+    for (const char *path = NULL; (path = file_list_next_denied(files, path));)
+        log_warn("user %s cannot read %s, so every reload will fail; let that user read it and "
+                 "enter its folders, or apply changes with --takeover",
+                 user, path);
 }
 
 bool privileges_drop_rest(const struct config *config, const struct file_list *files, bool steers)
@@ -183,10 +191,13 @@ bool privileges_drop_rest(const struct config *config, const struct file_list *f
         for_reloads |= needed_for_files(config, files);
     threads_may_keep = needed_to_serve(config);
     thread_set_prelude(confine_thread);
-    if (keep_capabilities(for_reloads | threads_may_keep | (steers ? CAPABILITY(CAP_BPF) : 0)))
-        return true;
-    log_error("cannot give up capabilities: %s", strerror(errno));
-    return false;
+    if (!keep_capabilities(for_reloads | threads_may_keep | (steers ? CAPABILITY(CAP_BPF) : 0))) {
+        log_error("cannot give up capabilities: %s", strerror(errno));
+        return false;
+    }
+    if (config->user.text)
+        warn_of_unreadable(config->user.text, files);
+    return true;
 }
 
 bool privileges_suffice(const struct config *config)

@@ -8,8 +8,9 @@
  * it logs the cause and returns false. */
 bool privileges_switch_user(const struct config *config, bool may_inherit_fast_path);
 /* If the config has `user` or `sandbox`, drops the capabilities that only the start needed. `files`
- * are those that a reload reads, and `steers` keeps CAP_BPF. Call it after binding, and before any
- * thread starts. On failure it logs the cause and returns false. */
+ * are those that a reload reads: it warns of each that `user` cannot. `steers` keeps CAP_BPF. Call
+ * it after binding, and before any thread starts. On failure it logs the cause and returns false.
+ */
 bool privileges_drop_rest(const struct config *config, const struct file_list *files, bool steers);
 /* Whether the remaining capabilities allow the pools of that config. If not, it logs why. */
 bool privileges_suffice(const struct config *config);
