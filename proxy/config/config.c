@@ -70,7 +70,7 @@ const char *config_service_name(const char *address)
     if (strncmp(address, CONFIG_SRV_SCHEME, strlen(CONFIG_SRV_SCHEME)) != 0)
         return NULL;
     const char *name = address + strlen(CONFIG_SRV_SCHEME);
-    return text_consists_of(name, DIGITS) ? NULL : name; /* or else a host called srv */
+    return text_consists_of(name, DIGITS "*") ? NULL : name; /* or else a host called srv */
 }
 
 bool config_k8s_address(const char *address, struct k8s_address *parts)

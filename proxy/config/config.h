@@ -152,6 +152,7 @@ struct listener_config {
     int64_t fast_path_max_rtt;
 
     /* Derived. */
+    size_t address_count;            /* in `binds`, with each port of a range */
     struct tls_context *tls_context; /* for what no route matches; or NULL */
     /* From `require_proxy_from`; the config holds a reference. NULL if there are none. */
     struct prefix_set *proxy_rules;
@@ -278,6 +279,7 @@ struct pool_config {
 
     /* Derived. */
     struct tls_context *tls_context; /* or NULL */
+    bool takes_client_port;          /* a backend's port is * */
     bool from_client;                /* `source` is "client" */
     bool for_intercepted; /* a listener with `original_destination` takes its settings from it */
     size_t index;         /* in `all_pools` */

@@ -141,6 +141,31 @@ static void check_burst(struct loader *loader, const struct listener_config *lis
                      listener->name.text);
 }
 
+static bool takes_client_port(const struct config *config, const struct pool_reference *reference)
+{
+    const struct pool_config *pool = reference->index < config->all_pools.count
+                                         ? config->all_pools.items[reference->index]
+                                         : NULL;
+
+    /* A circle of fallbacks has been reported, and is still there. */
+    for (int depth = 0; pool && !pool->takes_client_port && depth < MOST_FALLBACKS; depth++)
+        pool = pool->fallback_pool;
+    return pool && pool->takes_client_port;
+}
+
+/* What keeps the listener from a Unix socket, or NULL. */
+static const char *what_needs_tcp(const struct config *config,
+                                  const struct listener_config *listener)
+{
+    bool needs_port = takes_client_port(config, &listener->pool);
+
+    for (size_t index = 0; index < listener->routes.count; index++)
+        needs_port |= takes_client_port(config, &listener->routes.items[index].pool);
+    if (listener->original_destination != DESTINATION_OFF)
+        return "original_destination";
+    return needs_port ? "a backend whose port is *" : NULL;
+}
+
 static void check_listener(struct loader *loader, struct listener_config *listener)
 {
     /* Without a `bind`, it may not have been a group at all. */
@@ -148,14 +173,14 @@ static void check_listener(struct loader *loader, struct listener_config *listen
         source_error(loader->source, listener->name.line,
                      "listeners.%s.pool is missing: add it, as in pool = \"web\"; or add routes",
                      listener->name.text);
+    const char *needs_tcp = what_needs_tcp(loader->config, listener);
     for (size_t index = 0; listener->binds.items && index < listener->binds.count; index++) {
         const struct config_text *bind = &listener->binds.items[index];
 
-        if (bind->text && listener->original_destination != DESTINATION_OFF &&
-            config_endpoint(bind).is_unix)
+        if (bind->text && needs_tcp && config_endpoint(bind).is_unix)
             source_error(loader->source, bind->line,
-                         "listeners.%s.bind = \"%s\": original_destination needs a TCP address",
-                         listener->name.text, bind->text);
+                         "listeners.%s.bind = \"%s\": %s needs a TCP address", listener->name.text,
+                         bind->text, needs_tcp);
     }
     if (listener->half_close_timeout == CONFIG_AUTO)
         listener->half_close_timeout = MIN(listener->idle_timeout, LONGEST_DEFAULT_HALF_CLOSE_MS);
@@ -165,12 +190,26 @@ static void check_listener(struct loader *loader, struct listener_config *listen
     load_rules(loader, listener);
 }
 
+static size_t count_addresses(const struct text_list *binds)
+{
+    size_t count = binds->count;
+
+    for (size_t index = 0; index < binds->count; index++) {
+        if (!binds->items[index].text)
+            continue;
+        struct endpoint endpoint = config_endpoint(&binds->items[index]);
+        count += endpoint.last_port - endpoint.port;
+    }
+    return count;
+}
+
 void load_listeners(struct loader *loader)
 {
     for (size_t index = 0; index < loader->config->listeners.count; index++) {
         struct listener_config *listener = &loader->config->listeners.items[index];
 
-        if (loader_count(loader, TOTAL_BINDS, listener->binds.count, listener->name.line))
+        listener->address_count = count_addresses(&listener->binds);
+        if (loader_count(loader, TOTAL_BINDS, listener->address_count, listener->name.line))
             check_listener(loader, listener);
     }
 }
@@ -191,11 +230,16 @@ struct bound_table {
     struct bound entries[];
 };
 
+/* The kernel gives a connection to a specific address before a wildcard, so listeners may have one
+ * of each on a port. The status port shares with none. */
 static bool clash(struct address_entry *entry, const void *wanted)
 {
     const struct bound *first = CONTAINER_OF(entry, struct bound, entry);
     const struct bound *second = wanted;
 
+    if (second->listener &&
+        address_is_wildcard(&first->address) != address_is_wildcard(&second->address))
+        return false;
     return address_port(&first->address) == address_port(&second->address) &&
            (first->both_families || second->both_families ||
             address_equal(&first->address, &second->address) ||
@@ -207,27 +251,32 @@ static void add_bind(struct bound_table *table, struct source *source,
                      const struct listener_config *listener, const struct config_text *text)
 {
     struct endpoint endpoint = config_endpoint(text);
-    struct bound *bound = &table->entries[table->count];
+    struct bound wanted = {listener, text, .both_families = !endpoint.host[0]};
+    struct address_entry *taken = NULL;
 
-    *bound = (struct bound){listener, text, .both_families = !endpoint.host[0]};
-    if (bound->both_families)
-        bound->address.v4 = (struct sockaddr_in){AF_INET, .sin_port = htons(endpoint.port)};
-    else if (!endpoint_literal(&endpoint, &bound->address))
+    if (wanted.both_families)
+        wanted.address.v4.sin_family = AF_INET;
+    else if (!endpoint_literal(&endpoint, &wanted.address))
         return;
-    struct address_entry *taken = address_index_find(&table->index, &bound->address, clash, bound);
-    if (taken) {
-        const struct bound *other = CONTAINER_OF(taken, struct bound, entry);
+    for (unsigned port = endpoint.port; port <= endpoint.last_port; port++) {
+        struct bound *bound = &table->entries[table->count];
 
-        source_error(source, text->line,
-                     "%s%s%s = \"%s\": listener %s already has it, as \"%s\"; "
-                     "use another port or address",
-                     listener ? "listeners." : "", listener ? listener->name.text : "status_listen",
-                     listener ? ".bind" : "", text->text, other->listener->name.text,
-                     other->text->text);
-        return;
+        address_set_port(&wanted.address, (uint16_t)port);
+        if ((taken = address_index_find(&table->index, &wanted.address, clash, &wanted)))
+            break;
+        *bound = wanted;
+        address_index_add(&table->index, &bound->entry, &bound->address);
+        table->count++;
     }
-    address_index_add(&table->index, &bound->entry, &bound->address);
-    table->count++;
+    if (!taken)
+        return;
+    const struct bound *other = CONTAINER_OF(taken, struct bound, entry);
+    source_error(source, text->line,
+                 "%s%s%s = \"%s\": listener %s already has it, as \"%s\"; "
+                 "use another port or address",
+                 listener ? "listeners." : "", listener ? listener->name.text : "status_listen",
+                 listener ? ".bind" : "", text->text, other->listener->name.text,
+                 other->text->text);
 }
 
 void load_binds(struct loader *loader)
@@ -236,7 +285,7 @@ void load_binds(struct loader *loader)
     size_t bind_count = 1;
 
     for (size_t index = 0; index < config->listeners.count; index++)
-        bind_count += config->listeners.items[index].binds.count;
+        bind_count += config->listeners.items[index].address_count;
     struct bound_table *table =
         reservation_allocate(USE_LISTENERS, 1, sizeof(*table) + bind_count * sizeof(struct bound));
     if (!table) {

@@ -44,7 +44,7 @@ bool loader_count(struct loader *loader, enum total total, size_t count, unsigne
         size_t most;
         const char *what;
     } limits[TOTAL_COUNT] = {
-        [TOTAL_BINDS] = {4096, "addresses to bind"},
+        [TOTAL_BINDS] = {4096, "addresses to bind, counting each port of a range"},
         [TOTAL_BACKENDS] = {100000, "backends"},
         [TOTAL_PREFIXES] = {4000000, "addresses and networks in rules"},
         [TOTAL_ROUTE_KEYS] = {1000000, "combinations of sni, alpn and from"},

@@ -10,6 +10,7 @@
 #include "config/source.h"
 
 #define LONGEST_NAME 128 /* of a listener, a pool or a backend */
+#define MOST_FALLBACKS 8 /* in a chain */
 
 /* What is counted and limited across the whole config. */
 enum total { TOTAL_BINDS, TOTAL_BACKENDS, TOTAL_PREFIXES, TOTAL_ROUTE_KEYS, TOTAL_COUNT };

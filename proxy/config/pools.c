@@ -13,7 +13,6 @@
 #include "config/values.h"
 #include "proto/proxy_header.h"
 
-#define MOST_FALLBACKS 8
 #define MOST_ERRORS_WITH_SUGGESTIONS 100 /* each one reads every name */
 
 /* A name to sort by, and the index of the pool or the backend that has it. */
@@ -193,6 +192,25 @@ static void check_source(struct loader *loader, struct pool_config *pool)
     }
 }
 
+/* A check has no client whose port it could take. */
+static void check_client_ports(struct loader *loader, struct pool_config *pool)
+{
+    for (size_t index = 0; index < pool->backends.count; index++) {
+        const struct backend_config *backend = &pool->backends.items[index];
+        struct endpoint endpoint;
+
+        if (!backend->address.text || endpoint_parse(&endpoint, backend->address.text) ||
+            endpoint_is_single(&endpoint))
+            continue;
+        pool->takes_client_port = true;
+        if (pool->check && pool->check->port == CONFIG_AUTO && backend->check_port == CONFIG_AUTO)
+            source_error(loader->source, backend->address.line,
+                         "pool %s: backend \"%s\" has no port to check; set check.port, or its "
+                         "check_port",
+                         pool->name.text, backend->address.text);
+    }
+}
+
 static int compare_labels(const void *first_name, const void *second_name)
 {
     const struct pool_name *first = first_name;
@@ -280,6 +298,7 @@ static void check_pool(struct loader *loader, struct pool_config *pool)
     label_backends(loader, pool);
     check_tlvs(loader, pool);
     check_source(loader, pool);
+    check_client_ports(loader, pool);
     if (pool->backends.count == 0) /* it only lends its settings, and would never be ready */
         pool->required = false;
 }

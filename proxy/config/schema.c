@@ -132,7 +132,7 @@ static const struct schema per_client_schema = {
 
 static const struct setting listener_settings[] = {
     {"bind", SETTING_LIST, AT(listener_config, binds), .schema = TEXTS(SETTING_BIND),
-     .example = "\":8080\"", .help = "One address to listen on, or several"},
+     .example = "\":8080\"", .help = "One address to listen on, or several; a port may be a range, as in `:8000-8099`"},
     {"free_bind", SETTING_BOOLEAN, AT(listener_config, free_bind), .by_default = "false",
      .help = "Bind an address that this host does not have yet"},
     {"socket_mode", SETTING_MODE, AT(listener_config, socket_mode), .by_default = "0660",
@@ -198,7 +198,8 @@ static const struct schema listener_schema = {
 
 static const struct setting backend_settings[] = {
     {"address", SETTING_ADDRESS, AT(backend_config, address), .example = "\"127.0.0.1:8080\"",
-     .help = "`host:port`, `[v6]:port`, `unix:/path`, `srv:NAME` or `k8s:NAMESPACE/SERVICE:PORT`"},
+     .help = "`host:port`, `[v6]:port`, `host:*` for the port that the client connected to, "
+             "`unix:/path`, `srv:NAME` or `k8s:NAMESPACE/SERVICE:PORT`"},
     {"name", SETTING_TEXT, AT(backend_config, name),
      .help = "What the log and the status call it, instead of its address"},
     {"weight", SETTING_NUMBER, AT(backend_config, weight), .by_default = "1", .min = 1,
@@ -404,7 +405,7 @@ static const struct setting top_settings[] = {
      .help = "After start-up, give up capabilities and system calls that serving does not need"},
     {"admin_socket", SETTING_TEXT, AT(config, admin_socket), .by_default = "auto", .may_be_off = true,
      .help = "The path of the socket for `millrace ctl`"},
-    {"status_listen", SETTING_BIND, AT(config, status_listen), .may_be_off = true,
+    {"status_listen", SETTING_SINGLE_BIND, AT(config, status_listen), .may_be_off = true,
      .help = "The address of the read-only status port"},
     {"access_log", SETTING_TEXT, AT(config, access_log), .may_be_off = true,
      .help = "`stdout`, `stderr`, `syslog` or a file, for a JSON line about each session"},

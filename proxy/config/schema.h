@@ -17,6 +17,7 @@ enum setting_type {
     /* Stored as struct config_text. */
     SETTING_TEXT,
     SETTING_BIND,
+    SETTING_SINGLE_BIND, /* without a range of ports */
     SETTING_ADDRESS,
     SETTING_PREFIX,
     SETTING_SOURCE,

@@ -301,8 +301,8 @@ static const char *check_dns_server(const char *text)
     struct endpoint endpoint;
     struct peer ip;
 
-    if (peer_parse(&ip, text) ||
-        (!endpoint_parse(&endpoint, text) && peer_parse(&ip, endpoint.host)))
+    if (peer_parse(&ip, text) || (!endpoint_parse(&endpoint, text) &&
+                                  endpoint_is_single(&endpoint) && peer_parse(&ip, endpoint.host)))
         return NULL;
     return "write an IP address, with or without a port, as in 192.0.2.53:53";
 }
@@ -347,14 +347,22 @@ size_t parse_hex(const char *hex, char *bytes)
     return length;
 }
 
-static const char *check_endpoint(const char *text, bool needs_host)
+static const char *check_endpoint(const char *text, enum setting_type type)
 {
     struct endpoint endpoint;
     const char *problem = endpoint_parse(&endpoint, text);
 
-    if (!problem && needs_host && !endpoint.host[0])
+    if (problem || endpoint.is_unix)
+        return problem;
+    if (type == SETTING_ADDRESS && !endpoint.host[0])
         return "the host is missing; write host:port, as in 127.0.0.1:8080";
-    return problem;
+    if (type == SETTING_ADDRESS && endpoint.port != endpoint.last_port)
+        return "a backend has one port; for the port that the client connected to write host:*";
+    if (type == SETTING_BIND && endpoint.port == 0)
+        return "only a backend's port may be *; write a port, or a range as in :8000-8099";
+    if (type == SETTING_SINGLE_BIND && !endpoint_is_single(&endpoint))
+        return "write one port";
+    return NULL;
 }
 
 static const char *check_backend(const char *text)
@@ -363,7 +371,7 @@ static const char *check_backend(const char *text)
         return check_service(config_service_name(text));
     if (strncmp(text, CONFIG_K8S_SCHEME, strlen(CONFIG_K8S_SCHEME)) != 0 ||
         text_consists_of(text + strlen(CONFIG_K8S_SCHEME), DIGITS))
-        return check_endpoint(text, true);
+        return check_endpoint(text, SETTING_ADDRESS);
     return config_k8s_address(text, &(struct k8s_address){0})
                ? NULL
                : "write k8s:NAMESPACE/SERVICE:PORT in lower case, with a port's name or number";
@@ -382,11 +390,12 @@ static const char *check_server_name(const char *text)
     return NULL;
 }
 
-const char *setting_check_text(const struct setting *setting, const char *text)
+static const char *check_by_type(const struct setting *setting, const char *text)
 {
     switch (setting->type) {
     case SETTING_BIND:
-        return check_endpoint(text, false);
+    case SETTING_SINGLE_BIND:
+        return check_endpoint(text, setting->type);
     case SETTING_ADDRESS:
         return check_backend(text);
     case SETTING_DNS_SERVER:
@@ -426,6 +435,24 @@ const char *setting_check_text(const struct setting *setting, const char *text)
     default:
         return *text ? NULL : "it must not be empty";
     }
+}
+
+const char *setting_check_text(const struct setting *setting, const char *text)
+{
+    enum setting_type type = setting->type;
+    const char *problem = check_by_type(setting, text);
+    bool is_ip = type == SETTING_SOURCE || type == SETTING_DNS_SERVER;
+    bool is_item = is_ip || type == SETTING_BIND || type == SETTING_ADDRESS ||
+                   type == SETTING_PREFIX || type == SETTING_SERVER_NAME;
+
+    if (is_item && (problem ? strpbrk(text, ",;") || (strchr(text, ' ') && !strstr(text, " - "))
+                            : !!strstr(text, ",unix:")))
+        return "a string holds one value, without commas or spaces; for several write a list, as "
+               "in "
+               "[\"first\", \"second\"]";
+    if (problem && is_ip && strchr(text, '%'))
+        return "an address with a zone (%) cannot be used here; write one that needs none";
+    return problem;
 }
 
 /* `name` follows a "${". Returns what follows the "}", or NULL. */

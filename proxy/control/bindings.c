@@ -31,6 +31,7 @@ struct binder {
     const struct bindings *current;
     struct binding pattern; /* copied for each address that is added */
     size_t workers;
+    bool adds_wildcards; /* of the listeners, or else their other addresses */
 };
 
 static const char *remedy(int error, bool is_unix)
@@ -151,6 +152,19 @@ static bool overlaps(struct address_entry *entry, const void *wanted)
            address_overlaps(one, other);
 }
 
+/* The kernel gives a connection to a specific address before a wildcard, so listeners may have one
+ * of each on a port. */
+static bool clashes(struct address_entry *entry, const void *wanted)
+{
+    const struct binding *first = CONTAINER_OF(entry, struct binding, index_entry);
+    const struct binding *second = wanted;
+
+    return is_same_binding(entry, wanted) ||
+           (overlaps(entry, wanted) && (second->role != BINDING_LISTENER ||
+                                        address_is_wildcard(&first->options.address) ==
+                                            address_is_wildcard(&second->options.address)));
+}
+
 static struct binding *find(const struct bindings *bindings, const struct binding *wanted,
                             address_test *fits)
 {
@@ -221,11 +235,11 @@ static int borrow(const struct binder *binder, struct binding *binding)
     return grow(binder, binding);
 }
 
-/* Gives a binding its sockets. A listener's address that overlaps a current one would take its
+/* Gives a binding its sockets. A listener's address that overlaps another one would take its
  * clients, so it listens only after the commit. */
 static int open_or_inherit(const struct binder *binder, struct binding *binding)
 {
-    if (find(binder->plan, binding, is_same_binding) || find(binder->plan, binding, overlaps))
+    if (find(binder->plan, binding, clashes))
         return -EADDRINUSE;
     binding->predecessor = find(binder->current, binding, is_same_binding);
     if (binding->predecessor)
@@ -233,7 +247,7 @@ static int open_or_inherit(const struct binder *binder, struct binding *binding)
     if (!reservation_add(USE_LISTENERS,
                          ADDRESS_KERNEL_MEMORY + binder->workers * SOCKET_KERNEL_MEMORY))
         return -ENOMEM;
-    if (!find(binder->current, binding, overlaps))
+    if (!find(binder->current, binding, overlaps) && !find(binder->plan, binding, overlaps))
         return open_with_retries(binder, binding);
     return binding->role == BINDING_STATUS ? open_overlapping_status(binder, binding)
                                            : grow(binder, binding);
@@ -279,12 +293,14 @@ static int add_wildcard(struct binder *binder, uint16_t port)
 }
 
 /* A name may have addresses that this host lacks, as localhost has ::1 with IPv6 disabled. */
-static int add_resolved(struct binder *binder, const union address *addresses, size_t count)
+static int add_resolved(struct binder *binder, union address *addresses, size_t count,
+                        uint16_t port)
 {
     int absent = 0;
     bool any = false;
 
     for (size_t index = 0; index < count; index++) {
+        address_set_port(&addresses[index], port);
         int error = add_address(binder, &addresses[index], false);
 
         if (error == -EADDRNOTAVAIL || error == -EAFNOSUPPORT)
@@ -302,20 +318,32 @@ static bool add_endpoint(struct binder *binder, const struct config_text *text)
     struct endpoint endpoint = config_endpoint(text);
     union address *addresses = NULL;
     size_t count = 0;
-    const char *problem = NULL;
+    const char *problem = endpoint.host[0] ? endpoint_resolve(&endpoint, &addresses, &count) : NULL;
+    unsigned port = endpoint.port;
+    char which[sizeof("port 4294967295 of ")] = "";
     int error = 0;
 
-    if (!endpoint.host[0])
-        error = add_wildcard(binder, endpoint.port);
-    else if (!(problem = endpoint_resolve(&endpoint, &addresses, &count)))
-        error = add_resolved(binder, addresses, count);
+    for (; !problem && !error && port <= endpoint.last_port; port++)
+        error = endpoint.host[0] ? add_resolved(binder, addresses, count, (uint16_t)port)
+                                 : add_wildcard(binder, (uint16_t)port);
     free(addresses);
+    if (error && !endpoint_is_single(&endpoint))
+        snprintf(which, sizeof(which), "port %u of ", port - 1);
     if (problem || error)
-        log_error("cannot listen on %s for %s%s: %s%s", text->text,
+        log_error("cannot listen on %s%s for %s%s: %s%s", which, text->text,
                   binder->pattern.policy ? "listener " : "status_listen",
                   binder->pattern.policy ? binder->pattern.policy->listener->name : "",
                   problem ? problem : strerror(-error), remedy(error, endpoint.is_unix));
     return !problem && !error;
+}
+
+static bool is_wildcard(const struct config_text *text)
+{
+    struct endpoint endpoint = config_endpoint(text);
+    union address address;
+
+    return !endpoint.host[0] ||
+           (endpoint_literal(&endpoint, &address) && address_is_wildcard(&address));
 }
 
 static bool find_owner(const char *owner, struct listen_options *options)
@@ -353,7 +381,8 @@ static bool add_listener(struct binder *binder, const struct policy *policy,
         !find_owner(config->socket_owner.text, &binder->pattern.options))
         return false;
     for (size_t index = 0; index < config->binds.count; index++)
-        if (!add_endpoint(binder, &config->binds.items[index]))
+        if (is_wildcard(&config->binds.items[index]) == binder->adds_wildcards &&
+            !add_endpoint(binder, &config->binds.items[index]))
             return false;
     return true;
 }
@@ -397,10 +426,12 @@ bool bindings_plan(struct bindings *plan, const struct bindings *current,
 {
     struct binder binder = {plan, current, .workers = (size_t)sizing->workers};
 
-    for (size_t index = 0; index < config->listeners.count; index++)
-        if (!add_listener(&binder, &snapshot->policies[index], &config->listeners.items[index],
-                          sizing))
-            return false;
+    /* Wildcards come last, so that they never listen before a specific address on their port. */
+    for (int round = 0; round < 2; round++, binder.adds_wildcards = true)
+        for (size_t index = 0; index < config->listeners.count; index++)
+            if (!add_listener(&binder, &snapshot->policies[index], &config->listeners.items[index],
+                              sizing))
+                return false;
     binder.pattern = plain_pattern(BINDING_STATUS, 0660);
     return (!config->status_listen.text || add_endpoint(&binder, &config->status_listen)) &&
            (strcmp(config->admin_location, "off") == 0 ||

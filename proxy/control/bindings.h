@@ -65,7 +65,7 @@ void bindings_swap(struct bindings *first, struct bindings *second);
 size_t bindings_count_groups(const struct bindings *bindings);
 
 /* Adds a binding to `plan` for every address of the config. An address that `current` has borrows
- * its sockets, a listener's that overlaps one of `current` is only bound, and any other listens at
+ * its sockets, a listener's that overlaps another is only bound, and any other listens at
  * once. On failure it logs the cause and returns false; close the plan either way. */
 bool bindings_plan(struct bindings *plan, const struct bindings *current,
                    const struct config *config, const struct snapshot *snapshot,

@@ -60,6 +60,13 @@ static bool is_listener_at(struct address_entry *entry, const void *target)
     return binding->policy && arrives_at(binding, target);
 }
 
+static bool is_listener_exactly_at(struct address_entry *entry, const void *target)
+{
+    const struct binding *binding = CONTAINER_OF(entry, struct binding, index_entry);
+
+    return binding->policy && address_equal(&binding->options.address, target);
+}
+
 /* The listener of ours that a connect to that address reaches, or NULL. */
 static const struct policy *listener_at(const struct bindings *bindings, union address *target)
 {
@@ -69,7 +76,8 @@ static const struct policy *listener_at(const struct bindings *bindings, union a
     else if (address_is_wildcard(target))
         target->v6.sin6_addr = in6addr_loopback;
     struct address_entry *entry =
-        address_index_find(&bindings->index, target, is_listener_at, target);
+        address_index_find(&bindings->index, target, is_listener_exactly_at, target)
+            ?: address_index_find(&bindings->index, target, is_listener_at, target);
     return entry ? CONTAINER_OF(entry, struct binding, index_entry)->policy : NULL;
 }
 
@@ -80,7 +88,8 @@ struct trace {
     bool is_literal_only;             /* leaves out the addresses that discovery has found */
     bool takes_any_route;             /* follows every route, whatever the client sent */
     const struct client_hello *hello; /* otherwise: the client's TLS hello, or NULL */
-    uint64_t mark;                    /* left in the memberships that it has visited */
+    uint16_t port; /* that the client last connected to, for a backend whose port is * */
+    uint64_t mark; /* left in the memberships that it has visited */
 };
 
 static bool follow_address(const struct trace *trace, union address target);
@@ -124,11 +133,16 @@ static bool follow_pool(const struct trace *trace, const struct pool *pool)
 }
 
 /* A connection to an address of this host also comes from it. */
-static bool follow_address(const struct trace *trace, union address target)
+static bool follow_address(const struct trace *so_far, union address target)
 {
+    struct trace onward = *so_far;
+    const struct trace *trace = &onward;
+
+    if (address_lacks_port(&target))
+        address_set_port(&target, so_far->port);
+    onward.port = address_port(&target);
     const struct policy *policy = listener_at(trace->scope->bindings, &target);
     struct peer client = peer_from_address(&target);
-
     if (!policy)
         return false;
     for (size_t index = 0; trace->takes_any_route && index < policy->routes.route_count; index++)
@@ -183,8 +197,8 @@ static bool has_client_that_loops(struct trace trace, const union address *addre
     return comes_back(trace, address);
 }
 
-static bool report_loop(const struct trace *trace, const union address *address,
-                        struct log_limit *limit)
+static bool report_loop_at(const struct trace *trace, const union address *address,
+                           struct log_limit *limit)
 {
     const struct pool *pool = trace->goal;
     union address target = *address;
@@ -202,6 +216,33 @@ static bool report_loop(const struct trace *trace, const union address *address,
                   address_format(address, text), pool->name, policy->listener->name,
                   is_direct ? "" : " through another listener");
     return true;
+}
+
+/* A backend whose port is * is tried on each port that leads to its pool. Asking for this host's
+ * addresses is slow, so that is done once. */
+static bool report_loop(const struct trace *trace, const union address *address,
+                        struct log_limit *limit)
+{
+    const struct binding *binding;
+    const struct policy *known = NULL;
+    union address target = *address;
+    bool leads_here = false;
+
+    if (!address_lacks_port(address))
+        return report_loop_at(trace, address, limit);
+    bool is_local = address_is_wildcard(address) || is_of_this_host(address);
+    STAILQ_FOREACH (binding, &trace->scope->bindings->all, link) {
+        if (!binding->policy || binding->options.address.any.sa_family == AF_UNIX)
+            continue;
+        if (binding->policy != known)
+            leads_here = reaches(binding->policy, trace->goal);
+        known = binding->policy;
+        address_set_port(&target, address_port(&binding->options.address));
+        if (leads_here && (is_local || address_equal(&target, &binding->options.address)) &&
+            report_loop_at(trace, &target, limit))
+            return true;
+    }
+    return false;
 }
 
 bool loop_detected(const struct loop_scope *scope, const struct pool *pool,

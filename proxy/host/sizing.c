@@ -75,7 +75,7 @@ static int64_t count_reserved(const struct sizing *sizing, const struct config *
 
     /* For each address, a listening socket and a connection that waits for a slot. */
     for (size_t index = 0; index < config->listeners.count; index++)
-        per_worker += 2 * (int64_t)config->listeners.items[index].binds.count;
+        per_worker += 2 * (int64_t)config->listeners.items[index].address_count;
     for (size_t index = 0; index < config->all_pools.count; index++)
         checks += count_checks(config->all_pools.items[index]);
     /* Checks seldom all run at once, and a check that finds no descriptor is only delayed. */

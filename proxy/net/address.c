@@ -53,6 +53,32 @@ static const char *parse_unix(struct endpoint *endpoint, const char *path)
     return NULL;
 }
 
+/* Reads the port at `*text`, and moves past it. 0 if there is none. */
+static uint16_t take_port(const char **text)
+{
+    size_t length = strspn(*text, DIGITS);
+    unsigned long port = length > 0 ? strtoul(*text, NULL, 10) : 0;
+
+    *text += length;
+    return port <= UINT16_MAX ? (uint16_t)port : 0;
+}
+
+static const char *parse_ports(struct endpoint *endpoint, const char *text)
+{
+    endpoint->port = endpoint->last_port = 0;
+    if (strcmp(text, "*") == 0)
+        return NULL;
+    endpoint->port = endpoint->last_port = take_port(&text);
+    if (*text == '-') {
+        text++;
+        endpoint->last_port = take_port(&text);
+    }
+    if (*text || !endpoint->port || !endpoint->last_port)
+        return "the port must be a number from 1 to 65535";
+    return endpoint->port > endpoint->last_port ? "a range of ports begins with the lower one"
+                                                : NULL;
+}
+
 const char *endpoint_parse(struct endpoint *endpoint, const char *text)
 {
     const char *colon = strrchr(text, ':');
@@ -64,11 +90,17 @@ const char *endpoint_parse(struct endpoint *endpoint, const char *text)
         return "write host:port, without a scheme";
     if (text[0] == '/')
         return "for a Unix socket write unix:/path";
+    if (*text && text_consists_of(text, DIGITS "-"))
+        return "that is only a port; write host:port, or to listen on all addresses a colon and "
+               "the port, as in \":80\"";
+    if (is_ipv6(text))
+        return "an IPv6 address goes in brackets, before its port, as in [::1]:80 or "
+               "[fe80::1%eth0]:80";
     if (!colon || !colon[1] || strchr(colon, ']'))
         return "the port is missing; write host:port";
-    unsigned long port = strtoul(colon + 1, NULL, 10);
-    if (!text_consists_of(colon + 1, DIGITS) || port < 1 || port > UINT16_MAX)
-        return "the port must be a number from 1 to 65535";
+    const char *problem = parse_ports(endpoint, colon + 1);
+    if (problem)
+        return problem;
 
     bool bracketed = text[0] == '[' && colon[-1] == ']';
     size_t length = (size_t)(colon - text) - (bracketed ? 2 : 0);
@@ -76,9 +108,13 @@ const char *endpoint_parse(struct endpoint *endpoint, const char *text)
         return "a host name has 253 characters at most";
     memcpy(endpoint->host, text + bracketed, length);
     endpoint->host[length] = '\0';
-    endpoint->port = (uint16_t)port;
     endpoint->is_unix = false;
     return check_host(endpoint->host, bracketed);
+}
+
+bool endpoint_is_single(const struct endpoint *endpoint)
+{
+    return endpoint->is_unix || (endpoint->port > 0 && endpoint->port == endpoint->last_port);
 }
 
 static int look_up(const struct endpoint *endpoint, int flags, struct addrinfo **found)
@@ -125,7 +161,8 @@ bool address_parse(union address *address, const char *text)
 {
     struct endpoint endpoint;
 
-    return !endpoint_parse(&endpoint, text) && endpoint_literal(&endpoint, address);
+    return !endpoint_parse(&endpoint, text) && endpoint.port == endpoint.last_port &&
+           endpoint_literal(&endpoint, address);
 }
 
 const char *endpoint_resolve(const struct endpoint *endpoint, union address **addresses,
@@ -215,6 +252,11 @@ uint16_t address_port(const union address *address)
     return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
 }
 
+bool address_lacks_port(const union address *address)
+{
+    return address->any.sa_family != AF_UNIX && address_port(address) == 0;
+}
+
 void address_set_port(union address *address, uint16_t port)
 {
     if (address->any.sa_family == AF_INET)
@@ -275,7 +317,10 @@ const char *address_format(const union address *address, char text[ADDRESS_TEXT_
     }
     getnameinfo(&address->any, address_length(address), host, sizeof(host), NULL, 0,
                 NI_NUMERICHOST);
-    snprintf(text, ADDRESS_TEXT_SIZE, address->any.sa_family == AF_INET ? "%s:%u" : "[%s]:%u", host,
-             address_port(address));
+    int length =
+        snprintf(text, ADDRESS_TEXT_SIZE, address->any.sa_family == AF_INET ? "%s:%u" : "[%s]:%u",
+                 host, address_port(address));
+    if (address_lacks_port(address))
+        text[length - 1] = '*';
     return text;
 }

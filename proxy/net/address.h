@@ -16,7 +16,8 @@
  * socket it is the path, or @ and an abstract name. */
 struct endpoint {
     char host[HOST_SIZE];
-    uint16_t port;
+    uint16_t port;      /* the first of a range; 0 for *, which stands for the client's */
+    uint16_t last_port; /* the same, unless it is a range */
     bool is_unix;
 };
 
@@ -28,12 +29,14 @@ union address {
     struct sockaddr_un un;
 };
 
-/* Parses host:port or unix:path. Returns NULL, or what is wrong with the text and how to write
- * it. */
+/* Parses host:port, host:first-last, host:* or unix:path. Returns NULL, or what is wrong with the
+ * text and how to write it. */
 const char *endpoint_parse(struct endpoint *endpoint, const char *text);
-/* Gives the address of an endpoint that needs no resolver; false for any other. */
+/* Whether it is a Unix socket or has one port, as opposed to a range or *. */
+bool endpoint_is_single(const struct endpoint *endpoint);
+/* Gives the first address of an endpoint that needs no resolver; false for any other. */
 bool endpoint_literal(const struct endpoint *endpoint, union address *address);
-/* Does endpoint_parse() and then endpoint_literal(). False if either fails. */
+/* Does endpoint_parse() and then endpoint_literal(). False if either fails, and for a range. */
 bool address_parse(union address *address, const char *text);
 /* Blocks on the system's resolver. Returns NULL and at least one address, each once, in an array
  * for the caller to free; or why it failed. */
@@ -54,6 +57,8 @@ const char *address_file(const union address *address);
 socklen_t address_length(const union address *address);
 /* The port, in host order; 0 for a Unix socket. */
 uint16_t address_port(const union address *address);
+/* Whether it is an IP address whose port is written as *: each session supplies its own. */
+bool address_lacks_port(const union address *address);
 /* Sets the port, given in host order. No effect on a Unix socket's address. */
 void address_set_port(union address *address, uint16_t port);
 /* Compares as strcmp() does, in an order that is the same on every host. */

@@ -2,6 +2,7 @@
 #include "net/peer.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -112,6 +113,12 @@ const char *prefix_parse(struct prefix *prefix, const char *text)
         return NULL;
     if (address_length < sizeof(address))
         memcpy(address, text, address_length);
+    if (strchr(text, '%'))
+        return "leave out the zone, from the % on: a rule holds on every interface";
+    if (isxdigit((unsigned char)*text) && strchr(text, '-') &&
+        text_consists_of(text, DIGITS "abcdefABCDEF.:- "))
+        return "a range is not a network; list the networks or addresses that make it up, as in "
+               "10.0.0.0/29 and 10.0.0.8/31 for 10.0.0.0-10.0.0.9";
     if (!peer_parse(&peer, address))
         return "write an IP address, or a network as in 192.0.2.0/24 or 2001:db8::/32";
     long longest = 8 * (long)peer_ip_size(peer.kind);
