@@ -166,9 +166,22 @@ static bool has_first_bytes(const struct session *session)
            socket_input_length(client->socket.fd) > 0;
 }
 
+/* The backend's address. A port of * is the one that the client connected to, as the kernel has it:
+ * a PROXY header must not choose where we connect. */
+static union address address_to_dial(const struct session *session)
+{
+    union address address = session->slots.backend->address;
+
+    if (address_lacks_port(&address))
+        address_set_port(&address, session->setup->original_destination.port
+                                       ?: socket_local(session->legs[CLIENT].socket.fd).port);
+    return address;
+}
+
 static int start_connect(struct session *session, const struct peer *source)
 {
-    const union address *address = &session->slots.backend->address;
+    union address target = address_to_dial(session);
+    const union address *address = &target;
     int fd = socket_open(address);
 
     if (fd < 0)
@@ -347,8 +360,8 @@ static void on_connect_done(struct io_socket *socket, bool may_have_failed)
 {
     struct leg *leg = CONTAINER_OF(socket, struct leg, socket);
     struct session *session = leg->session;
-    int error =
-        socket_finish_connect(socket->fd, &session->slots.backend->address, may_have_failed);
+    union address address = address_to_dial(session);
+    int error = socket_finish_connect(socket->fd, &address, may_have_failed);
 
     if (error == -EINPROGRESS) {
         io_request(session->loop->io, socket, IO_WRITABLE);

@@ -2,6 +2,7 @@
  * `eject_after` posts the report. */
 #include "session/faults.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 /* A message that tells the control thread of a failing backend. */
@@ -40,7 +41,9 @@ void faults_note_failed_connect(struct session *session, int error)
 
     backend->connect_failures++;
     backend->last_connect_error = error;
-    count(session, &backend->failures_in_a_row, FAULT_CONNECTS_FAIL);
+    /* Where clients choose the port, one that is closed says nothing of the others. */
+    if (error != -ECONNREFUSED || !address_lacks_port(&backend->address))
+        count(session, &backend->failures_in_a_row, FAULT_CONNECTS_FAIL);
 }
 
 void faults_note_ending(struct session *session)
@@ -48,6 +51,7 @@ void faults_note_ending(struct session *session)
     enum close_reason reason = session->state.reason;
 
     if ((reason == CLOSE_BACKEND_RESET || reason == CLOSE_BACKEND_CLOSED) &&
-        session->legs[BACKEND].state.bytes_read == 0 && session->slots.backend)
+        session->legs[BACKEND].state.bytes_read == 0 && session->slots.backend &&
+        !address_lacks_port(&session->slots.backend->address))
         count(session, &session->slots.backend->hangups, FAULT_HANGS_UP);
 }
