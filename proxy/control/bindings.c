@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/reservation.h"
 #include "control/socket_path.h"
+#include "host/activation.h"
 #include "host/user.h"
 #include "net/socket.h"
 
@@ -40,6 +41,9 @@ static const char *remedy(int error, bool is_unix)
     case EADDRINUSE:
         return "; another millrace or another program listens there: stop it, or use another "
                "address";
+    case EBUSY:
+        return "; systemd has passed a socket on that port for another address: make the socket "
+               "unit and the config agree, where ListenStream=80 is \":80\"";
     case EACCES:
         return is_unix ? "; its folder, and any old socket there, must be writable"
                        : "; a port below 1024 needs root or CAP_NET_BIND_SERVICE";
@@ -174,6 +178,29 @@ static struct binding *find(const struct bindings *bindings, const struct bindin
     return entry ? CONTAINER_OF(entry, struct binding, index_entry) : NULL;
 }
 
+/* The binding that keeps a socket from systemd, and whose address fits that of `binding`. */
+static struct binding *find_passed(const struct bindings *bindings, const struct binding *binding,
+                                   address_test *fits)
+{
+    return find(bindings, &(struct binding){BINDING_PASSED, .options = binding->options}, fits);
+}
+
+bool bindings_have_passed(const struct bindings *bindings, const struct binding *binding)
+{
+    return find_passed(bindings, binding, is_same_binding);
+}
+
+static int share_passed(struct binding *binding, const struct binding *passed)
+{
+    int fd = fcntl(binding_fds(passed)[0], F_DUPFD_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -errno;
+    /* It listens already. Doing so again gives it the backlog that the workers expect. */
+    binding->not_listening = binding->role == BINDING_LISTENER;
+    return binding_add_socket(binding, fd) ? 0 : -ENOMEM;
+}
+
 /* Status sockets do not share their port, until they have to. */
 static int open_overlapping_status(const struct binder *binder, struct binding *binding)
 {
@@ -218,10 +245,12 @@ static int borrow(const struct binder *binder, struct binding *binding)
     const struct listen_options *before = &predecessor->options;
     const struct listen_options *after = &binding->options;
 
-    binding->needs_adjusting = before->transparent != after->transparent ||
-                               before->mode != after->mode || before->uid != after->uid ||
-                               before->gid != after->gid;
-    if (after->transparent && !before->transparent && !predecessor->inherited_listener) {
+    binding->needs_adjusting =
+        !binding->is_activated &&
+        (before->transparent != after->transparent || before->mode != after->mode ||
+         before->uid != after->uid || before->gid != after->gid);
+    if (binding->needs_adjusting && after->transparent && !before->transparent &&
+        !predecessor->inherited_listener) {
         int trial = listen_reserve(after);
 
         if (trial < 0)
@@ -241,9 +270,15 @@ static int open_or_inherit(const struct binder *binder, struct binding *binding)
 {
     if (find(binder->plan, binding, clashes))
         return -EADDRINUSE;
+    const struct binding *passed = find_passed(binder->plan, binding, is_same_binding);
+    binding->is_activated |= passed != NULL;
     binding->predecessor = find(binder->current, binding, is_same_binding);
     if (binding->predecessor)
         return borrow(binder, binding);
+    if (passed)
+        return share_passed(binding, passed);
+    if (find_passed(binder->plan, binding, overlaps))
+        return -EBUSY;
     if (!reservation_add(USE_LISTENERS,
                          ADDRESS_KERNEL_MEMORY + binder->workers * SOCKET_KERNEL_MEMORY))
         return -ENOMEM;
@@ -420,12 +455,73 @@ static bool add_admin_socket(struct binder *binder, const char *setting)
     return !error || is_default;
 }
 
+/* The socket of a start that is also a takeover has come twice. */
+static bool adopt_passed(struct binder *binder, int fd)
+{
+    struct binding *binding = reservation_allocate(USE_LISTENERS, 1, sizeof(*binding));
+
+    if (binding)
+        *binding = binder->pattern;
+    const char *problem = binding ? activation_inspect(fd, &binding->options) : "out of memory";
+    if (!problem && !binding_add_socket(binding, fd))
+        problem = "out of memory";
+    if (problem)
+        log_error("cannot use descriptor %d, which systemd has passed: %s", fd, problem);
+    if (!problem && !bindings_have_passed(binder->plan, binding))
+        bindings_add(binder->plan, binding);
+    else if (binding)
+        destroy(binding);
+    return !problem;
+}
+
+/* Since systemd keeps their addresses bound, its sockets stay even while no listener has them. */
+static bool add_passed(struct binder *binder)
+{
+    const struct binding *binding;
+    int count = activation_take_count();
+
+    binder->pattern = (struct binding){BINDING_PASSED, .is_activated = true};
+    STAILQ_FOREACH (binding, &binder->current->all, link) {
+        if (binding->role == BINDING_PASSED &&
+            add_address(binder, &binding->options.address, binding->options.both_families) < 0) {
+            log_error("out of memory");
+            return false;
+        }
+    }
+    for (int index = 0; index < count; index++)
+        if (!adopt_passed(binder, FIRST_PASSED_FD + index))
+            return false;
+    return true;
+}
+
+static bool uses_passed(struct address_entry *entry, const void *passed)
+{
+    const struct binding *binding = CONTAINER_OF(entry, struct binding, index_entry);
+
+    return binding != passed && address_equal(&binding->options.address,
+                                              &((const struct binding *)passed)->options.address);
+}
+
+static void warn_of_unused_passed(const struct bindings *plan)
+{
+    const struct binding *binding;
+    char address[ADDRESS_TEXT_SIZE];
+
+    STAILQ_FOREACH (binding, &plan->all, link)
+        if (binding->role == BINDING_PASSED && !find(plan, binding, uses_passed))
+            log_warn(
+                "systemd has passed a socket for %s, which no listener binds; its clients wait",
+                address_format(&binding->options.address, address));
+}
+
 bool bindings_plan(struct bindings *plan, const struct bindings *current,
                    const struct config *config, const struct snapshot *snapshot,
                    const struct sizing *sizing)
 {
     struct binder binder = {plan, current, .workers = (size_t)sizing->workers};
 
+    if (!add_passed(&binder))
+        return false;
     /* Wildcards come last, so that they never listen before a specific address on their port. */
     for (int round = 0; round < 2; round++, binder.adds_wildcards = true)
         for (size_t index = 0; index < config->listeners.count; index++)
@@ -433,9 +529,12 @@ bool bindings_plan(struct bindings *plan, const struct bindings *current,
                               sizing))
                 return false;
     binder.pattern = plain_pattern(BINDING_STATUS, 0660);
-    return (!config->status_listen.text || add_endpoint(&binder, &config->status_listen)) &&
-           (strcmp(config->admin_location, "off") == 0 ||
-            add_admin_socket(&binder, config->admin_location));
+    if ((config->status_listen.text && !add_endpoint(&binder, &config->status_listen)) ||
+        (strcmp(config->admin_location, "off") != 0 &&
+         !add_admin_socket(&binder, config->admin_location)))
+        return false;
+    warn_of_unused_passed(plan);
+    return true;
 }
 
 void bindings_inherit(struct bindings *plan)

@@ -9,11 +9,19 @@
 #include "net/listen.h"
 #include "routing/snapshot.h"
 
-/* What a binding's sockets serve. The numbers are part of the takeover format. */
-enum binding_role { BINDING_LISTENER = 0, BINDING_STATUS = 1, BINDING_ADMIN = 2 };
+/* What a binding's sockets serve. BINDING_PASSED serves nothing: it keeps a socket from systemd
+ * through every reload and takeover, for whichever binding has that address. The numbers are part
+ * of the takeover format. */
+enum binding_role {
+    BINDING_LISTENER = 0,
+    BINDING_STATUS = 1,
+    BINDING_ADMIN = 2,
+    BINDING_PASSED = 3
+};
 
 /* One address and its sockets. A listener's TCP address has at least one socket for each worker,
- * and any other address has one socket. Socket N goes to worker N modulo the number of workers. */
+ * unless it is activated, and any other address has one socket. Socket N goes to worker N modulo
+ * the number of workers. */
 struct binding {
     enum binding_role role;
     const struct policy *policy; /* of a listener, in the snapshot of the same generation */
@@ -22,6 +30,7 @@ struct binding {
     size_t borrowed;      /* in a plan: how many of the first sockets are still the predecessor's */
     size_t not_listening; /* how many of the last sockets are bound, and do not listen yet */
     bool owns_file;       /* its Unix socket file is ours to remove */
+    bool is_activated;    /* the socket is systemd's, and so are its options and its file */
     bool is_served;       /* workers have the sockets, and close them */
     bool is_steered;      /* attaching the BPF program is done, or was given up */
     bool needs_adjusting; /* its sockets were made with other options */
@@ -46,7 +55,14 @@ static inline size_t binding_count(const struct binding *binding)
 /* Whether the binding's sockets form a reuseport group, as those of a TCP listener do. */
 static inline bool binding_is_grouped(const struct binding *binding)
 {
-    return binding->role == BINDING_LISTENER && binding->options.address.any.sa_family != AF_UNIX;
+    return binding->role == BINDING_LISTENER && !binding->is_activated &&
+           binding->options.address.any.sa_family != AF_UNIX;
+}
+
+/* The binding's Unix socket file, if that is millrace's to remove; or NULL. */
+static inline const char *binding_file(const struct binding *binding)
+{
+    return binding->is_activated ? NULL : address_file(&binding->options.address);
 }
 
 /* The binding's descriptors, valid until a socket is added. */
@@ -64,12 +80,15 @@ void bindings_swap(struct bindings *first, struct bindings *second);
 /* The number of bindings that have a reuseport group. */
 size_t bindings_count_groups(const struct bindings *bindings);
 
-/* Adds a binding to `plan` for every address of the config. An address that `current` has borrows
- * its sockets, a listener's that overlaps another is only bound, and any other listens at
- * once. On failure it logs the cause and returns false; close the plan either way. */
+/* Adds a binding to `plan` for every address of the config, and for every socket from systemd. An
+ * address that `current` has borrows its sockets, a listener's that overlaps another is only bound,
+ * and any other listens at once. On failure it logs the cause and returns false; close the plan
+ * either way. */
 bool bindings_plan(struct bindings *plan, const struct bindings *current,
                    const struct config *config, const struct snapshot *snapshot,
                    const struct sizing *sizing);
+/* Whether `bindings` keep a socket from systemd for the address of that binding. */
+bool bindings_have_passed(const struct bindings *bindings, const struct binding *binding);
 /* Part of the commit: makes the borrowed sockets the plan's own. It cannot fail. */
 void bindings_inherit(struct bindings *plan);
 /* Adds a descriptor, which the binding then owns. If out of memory, closes it and returns false. */
