@@ -37,10 +37,13 @@ def main() -> int:
     proxy = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: proxy.terminate())
+    watch = f"Watch it: {sys.argv[1]} top, or {sys.argv[1]} ctl status\n"
     for line in proxy.stderr or []:
         print(line, end="", flush=True)
+        if "without an admin socket" in line:
+            watch = ""  # those commands would reach another instance
         if " ready: " in line:
-            print(f"\nTry it:  curl http://{address}/\nStop it: Ctrl-C\n", flush=True)
+            print(f"\nTry it:   curl http://{address}/\n{watch}Stop it:  Ctrl-C\n", flush=True)
     return proxy.wait()
 
 

@@ -158,7 +158,8 @@ static void print_man_page(void)
     print_man_entry("", "SIGUSR1", "", "reopen the access log");
     puts(".SH FILES");
     print_man_entry("", "/run/millrace/admin.sock", "",
-                    "the default admin socket, or else millrace.sock in XDG_RUNTIME_DIR");
+                    "the default admin socket, or else millrace.sock in XDG_RUNTIME_DIR, or else "
+                    "/tmp/millrace-UID/admin.sock");
     puts(".SH EXIT STATUS\n0, 1 for a failure, or 2 for wrong usage.\n.SH SEE ALSO\n"
          "The manual and the example configs, in share/doc/millrace.");
 }

@@ -33,7 +33,7 @@ static const struct flag flags[] = {
      "have the kernel carry sessions, without a file; or MILLRACE_FAST_PATH"},
     {'O', "takeover", NULL, "take listeners and live sessions from the running instance"},
     {'P', "print", NULL, "check: show every effective value"},
-    {'S', "socket", "PATH", "the admin socket to ask, if not the default or the one in -c FILE"},
+    {'S', "socket", "PATH", "the admin socket to ask, or with -l to open, if not the default"},
     {'J', "json", NULL, "ctl, doctor: answer in JSON"},
     {'W', "wait", NULL, "ctl backend drain: until it has no session; profile: until SIGTERM"},
     {'T', "timeout", "TIME", "with --wait: fail after this long, as in 30s"},
@@ -74,6 +74,7 @@ static int print_help(void)
         printf("  %s %s\n      %s\n", command->name, command->arguments, command->help);
     }
     puts("\nADDR is host:port or [v6]:port; to listen, :port means all addresses.\n"
+         "Each further -l after a -b begins another listener, with the -b that follow it.\n"
          "SIGHUP reloads. SIGTERM and SIGINT drain; a second one stops at once.");
     return EXIT_SUCCESS;
 }
@@ -91,6 +92,37 @@ static int append_address(char **list, const char *address)
     return KEEP_GOING;
 }
 
+/* The flag that began a pair begins the next one, once the other has been given. */
+static int add_address_flag(struct options *options, int letter)
+{
+    struct address_flags *pair = &options->addresses[options->last_pair];
+
+    if (pair->binds && pair->backends && letter == pair->first_letter) {
+        if (options->last_pair + 1 == ARRAY_SIZE(options->addresses))
+            return command_usage_error("flags can give 64 listeners at most; use -c FILE");
+        pair = &options->addresses[++options->last_pair];
+    }
+    pair->first_letter = pair->first_letter ?: letter;
+    return append_address(letter == 'l' ? &pair->binds : &pair->backends, optarg);
+}
+
+/* Flags that are left over after a single pair belong to it, as in -b A -l B -b C. After several,
+ * nothing says where they belong. */
+static int close_pairs(struct options *options)
+{
+    struct address_flags *first = options->addresses;
+    const struct address_flags *last = first + options->last_pair;
+
+    if (last == first || (last->binds && last->backends))
+        return KEEP_GOING;
+    if (options->last_pair > 1)
+        return command_usage_error("for several listeners, give each -l its own -b, as in "
+                                   "-l :80 -b web:80 -l :25 -b mail:25");
+    options->last_pair = 0;
+    return last->binds ? append_address(&first->binds, last->binds)
+                       : append_address(&first->backends, last->backends);
+}
+
 static int apply_flag(struct options *options, int letter)
 {
     switch (letter) {
@@ -100,9 +132,8 @@ static int apply_flag(struct options *options, int letter)
         options->config_path = optarg;
         return KEEP_GOING;
     case 'l':
-        return append_address(&options->binds, optarg);
     case 'b':
-        return append_address(&options->backends, optarg);
+        return add_address_flag(options, letter);
     case 'S':
         options->socket_path = optarg;
         return KEEP_GOING;
@@ -166,7 +197,7 @@ static int parse_flags(int argc, char **argv, struct options *options, bool give
         status = letter == ':' || letter == '?' ? reject_flag(letter, argv[optind - 1])
                                                 : apply_flag(options, letter);
     }
-    return status;
+    return status == KEEP_GOING ? close_pairs(options) : status;
 }
 
 static const struct command *find_command(const char *name, char problem[TEXT_LINE_SIZE])
@@ -213,8 +244,10 @@ int cli_main(int argc, char **argv)
 
     if (status == KEEP_GOING)
         status = dispatch(argc - optind, argv + optind, &options, given);
-    free(options.binds);
-    free(options.backends);
+    for (size_t index = 0; index < ARRAY_SIZE(options.addresses); index++) {
+        free(options.addresses[index].binds);
+        free(options.addresses[index].backends);
+    }
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;
     if (errno != EPIPE)

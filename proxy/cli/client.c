@@ -82,10 +82,11 @@ static int connect_to_instance(struct ctl_client *client)
     }
     int fd = admin_connect(client->admin_path);
     if (fd < 0 && strcmp(client->admin_path, "auto") == 0)
-        text_print(client->problem,
-                   "cannot reach an admin socket in /run/millrace or XDG_RUNTIME_DIR: %s; give "
-                   "--socket PATH or -c FILE",
-                   strerror(-fd));
+        text_print(
+            client->problem,
+            "cannot reach an admin socket in /run/millrace, XDG_RUNTIME_DIR or /tmp: %s; give "
+            "--socket PATH or -c FILE",
+            strerror(-fd));
     else if (fd < 0)
         text_print(client->problem, "cannot reach the admin socket %s: %s%s", client->admin_path,
                    strerror(-fd),

@@ -5,11 +5,18 @@
 
 #define EXIT_USAGE 2
 
+/* A run of -l and a run of -b, in either order: one listener and its pool. */
+struct address_flags {
+    char *binds;    /* with commas between; NULL without any */
+    char *backends; /* likewise */
+    int first_letter;
+};
+
 /* The parsed command line. A text that was not given is NULL. */
 struct options {
     const char *config_path;
-    char *binds;    /* of all the -l, with commas between; NULL without any */
-    char *backends; /* of all the -b, likewise */
+    struct address_flags addresses[CONFIG_MAX_FLAG_LISTENERS]; /* for each listener */
+    size_t last_pair; /* the index of the last of those that is in use */
     const char *socket_path;
     const char *status;    /* the address of the status port */
     const char *fast_path; /* the value of that setting */
@@ -44,5 +51,7 @@ const char *command_status_address(const struct options *options);
  * prints why, sets the exit `status` and returns NULL. `files` is as for config_from_file(). */
 struct config *command_load_config(const struct options *options, struct file_list *files,
                                    int *status);
+/* Creates the folder of the admin socket, if the config leaves its path to the default. */
+void command_make_admin_folder(const struct config *config);
 /* Prints the problem with a pointer to --help, and returns EXIT_USAGE. */
 int command_usage_error(const char *problem);

@@ -134,6 +134,7 @@ int command_doctor(const struct options *options)
 
     if (!config)
         return EXIT_FAILURE;
+    command_make_admin_folder(config);
     bool works = daemon_dry_run(&instance, config);
     if (works) {
         json_t *findings = json_array();

@@ -38,14 +38,16 @@ int command_run(const struct options *options)
     struct program program = {.instance = {.hooks = &hooks, .config_path = options->config_path}};
     int status;
 
-    if (options->socket_path && !options->takeover)
-        return command_usage_error("--socket goes with --takeover; set admin_socket in the config");
+    if (options->socket_path && options->config_path && !options->takeover)
+        return command_usage_error(
+            "with -c FILE, --socket goes with --takeover; set admin_socket in that file");
     reload_begin_first_load();
     struct config *config = command_load_config(options, &program.instance.files, &status);
     if (!config) {
         file_list_clear(&program.instance.files);
         return status;
     }
+    command_make_admin_folder(config);
     const char *predecessor = options->socket_path ? options->socket_path : config->admin_location;
     bool is_open = daemon_open(&program.instance, config, options->takeover ? predecessor : NULL);
     reservation_end();

@@ -18,6 +18,7 @@
 #define CONFIG_MAX_WEIGHT 1000
 #define CONFIG_MAX_WORKERS 1024
 #define CONFIG_MAX_FAST_SESSIONS 65536
+#define CONFIG_MAX_FLAG_LISTENERS 64
 #define CONFIG_MAX_WORDS 16
 #define CONFIG_MASK "********"  /* printed in place of a secret */
 #define CONFIG_STATUS_LIMIT 600 /* one past the highest HTTP status code */
@@ -362,13 +363,15 @@ struct config *config_from_file(const char *path, const struct config_words *wor
 
 /* What the command line can say in place of a file. */
 struct config_flags {
-    const char *binds;     /* addresses, separated by commas or spaces */
-    const char *backends;  /* likewise */
-    const char *status;    /* the status port's address, or NULL */
-    const char *fast_path; /* the listener's setting, or NULL */
+    const char *binds;               /* addresses, separated by commas or spaces */
+    const char *backends;            /* likewise */
+    const char *status;              /* the status port's address, or NULL */
+    const char *fast_path;           /* that setting of every listener, or NULL */
+    const char *admin_socket;        /* or NULL */
+    const struct config_flags *next; /* the `binds` and `backends` of a further listener, or NULL */
 };
 
-/* Makes a config of one listener and one pool. Fails as config_from_file() does. */
+/* Makes a config of listeners that have a pool each. Fails as config_from_file() does. */
 struct config *config_from_flags(const struct config_flags *flags, const struct config_words *words,
                                  FILE *errors);
 /* Like config_from_file(), but loads only `admin_socket` and `status_listen`. So mistakes

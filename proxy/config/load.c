@@ -218,13 +218,6 @@ struct config *config_admin_addresses_from_file(const char *path, FILE *errors)
     return load_file(path, &(struct config_words){0}, errors, NULL, admin_address_steps);
 }
 
-static config_setting_t *add_default_group(config_t *tree, const char *section)
-{
-    return config_setting_add(
-        config_setting_add(config_root_setting(tree), section, CONFIG_TYPE_GROUP), DEFAULT_NAME,
-        CONFIG_TYPE_GROUP);
-}
-
 static bool add_addresses(config_setting_t *group, const char *name, const char *addresses)
 {
     config_setting_t *list = config_setting_add(group, name, CONFIG_TYPE_LIST);
@@ -246,6 +239,28 @@ static void add_text(config_setting_t *group, const char *name, const char *text
         config_setting_set_string(config_setting_add(group, name, CONFIG_TYPE_STRING), text);
 }
 
+/* The first listener and its pool are named default, and the next default-2. */
+static bool add_listeners(config_setting_t *root, const struct config_flags *flags)
+{
+    config_setting_t *listeners = config_setting_add(root, "listeners", CONFIG_TYPE_GROUP);
+    config_setting_t *pools = config_setting_add(root, "pools", CONFIG_TYPE_GROUP);
+    char name[32] = DEFAULT_NAME;
+    unsigned number = 1;
+
+    for (const struct config_flags *pair = flags; pair; pair = pair->next) {
+        config_setting_t *listener = config_setting_add(listeners, name, CONFIG_TYPE_GROUP);
+
+        add_text(listener, "pool", name);
+        add_text(listener, "fast_path", flags->fast_path);
+        if (!add_addresses(listener, "bind", pair->binds) ||
+            !add_addresses(config_setting_add(pools, name, CONFIG_TYPE_GROUP), "backends",
+                           pair->backends))
+            return false;
+        snprintf(name, sizeof(name), DEFAULT_NAME "-%u", ++number);
+    }
+    return true;
+}
+
 struct config *config_from_flags(const struct config_flags *flags, const struct config_words *words,
                                  FILE *errors)
 {
@@ -254,12 +269,9 @@ struct config *config_from_flags(const struct config_flags *flags, const struct 
     config_t tree;
 
     config_init(&tree);
-    config_setting_t *listener = add_default_group(&tree, "listeners");
-    add_text(listener, "pool", DEFAULT_NAME);
-    add_text(listener, "fast_path", flags->fast_path);
     add_text(config_root_setting(&tree), "status_listen", flags->status);
-    if (add_addresses(listener, "bind", flags->binds) &&
-        add_addresses(add_default_group(&tree, "pools"), "backends", flags->backends))
+    add_text(config_root_setting(&tree), "admin_socket", flags->admin_socket);
+    if (add_listeners(config_root_setting(&tree), flags))
         config = build(&tree, &source, words, all_steps);
     else
         source_error(&source, 0, "out of memory");

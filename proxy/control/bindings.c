@@ -437,8 +437,8 @@ static bool add_admin_socket(struct binder *binder, const char *setting)
     if (is_default && !admin_find_default(&address)) {
         if (STAILQ_EMPTY(&binder->current->all))
             log_info(
-                "running without an admin socket: neither /run/millrace nor XDG_RUNTIME_DIR is a "
-                "writable folder; set admin_socket to get one");
+                "running without an admin socket: there is no writable folder for it in /run, "
+                "XDG_RUNTIME_DIR or /tmp; set admin_socket, or with flags --socket, to get one");
         return true;
     }
     if (!is_default)

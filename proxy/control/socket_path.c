@@ -1,29 +1,52 @@
-/* The default paths of the admin socket: in /run/millrace, and then in XDG_RUNTIME_DIR. */
+/* The default paths of the admin socket: in /run/millrace, in XDG_RUNTIME_DIR, and in a folder of
+ * the user's own under /tmp. */
 #include "control/socket_path.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/user.h"
+
 #define TIMEOUT_S 30
+#define SYSTEM_FOLDER "/run/millrace"
+#define SYSTEM_SOCKET SYSTEM_FOLDER "/admin.sock"
 
-/* The default path of that rank, where 0 is preferred. False if there is none. */
-static bool default_address(union address *address, unsigned rank)
+/* The folders, the preferred one first. */
+enum place { PLACE_SYSTEM, PLACE_RUNTIME, PLACE_TEMPORARY, PLACE_COUNT };
+
+/* TMPDIR is not used, since it may differ between the proxy and its clients. */
+static void name_folder(enum place place, char folder[PATH_MAX])
 {
-    const char *runtime = getenv("XDG_RUNTIME_DIR");
-    char path[PATH_MAX];
+    if (place == PLACE_TEMPORARY)
+        snprintf(folder, PATH_MAX, "/tmp/millrace-%u", getuid());
+    else
+        snprintf(folder, PATH_MAX, "%s",
+                 place == PLACE_SYSTEM ? SYSTEM_FOLDER : getenv("XDG_RUNTIME_DIR") ?: "");
+}
 
-    if (rank == 0)
-        return address_from_path(address, "/run/millrace/admin.sock");
-    if (rank > 1 || !runtime || *runtime != '/')
-        return false;
-    snprintf(path, sizeof(path), "%s/millrace.sock", runtime);
-    return address_from_path(address, path);
+static bool address_in(enum place place, const char *folder, union address *address)
+{
+    char path[PATH_MAX + sizeof("/millrace.sock")];
+
+    snprintf(path, sizeof(path), "%s/%s.sock", folder,
+             place == PLACE_RUNTIME ? "millrace" : "admin");
+    return *folder == '/' && address_from_path(address, path);
+}
+
+/* Anyone can create a name in /tmp, and could then pose as the proxy or replace its socket. */
+static bool is_trusted(enum place place, const char *folder)
+{
+    struct stat status;
+
+    return place != PLACE_TEMPORARY ||
+           (lstat(folder, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == getuid() &&
+            !(status.st_mode & (S_IWGRP | S_IWOTH)));
 }
 
 static int connect_to(const union address *address)
@@ -42,27 +65,59 @@ static int connect_to(const union address *address)
     return error;
 }
 
+/* Root's folder goes to `user` only while no instance has a socket in it. */
+static void make_system_folder(const struct passwd *user)
+{
+    struct stat status;
+
+    mkdir(SYSTEM_FOLDER, 0755);
+    if (user->pw_uid != 0 && lstat(SYSTEM_FOLDER, &status) == 0 && S_ISDIR(status.st_mode) &&
+        status.st_uid == 0 && !(status.st_mode & (S_IWGRP | S_IWOTH)) &&
+        access(SYSTEM_SOCKET, F_OK) < 0)
+        (void)!lchown(SYSTEM_FOLDER, user->pw_uid, user->pw_gid);
+}
+
+void admin_make_default_folder(const char *user)
+{
+    struct passwd entry = {.pw_uid = getuid(), .pw_gid = getgid()};
+    union address address;
+    char folder[PATH_MAX];
+
+    if (user && !user_find(user, &entry))
+        return;
+    if (getuid() == 0)
+        make_system_folder(&entry);
+    name_folder(PLACE_TEMPORARY, folder);
+    if (entry.pw_uid == getuid() && !admin_find_default(&address))
+        mkdir(folder, 0700);
+}
+
 bool admin_find_default(union address *address)
 {
-    for (unsigned rank = 0; default_address(address, rank); rank++) {
-        union address copy = *address;
+    char folder[PATH_MAX];
 
-        if (access(dirname(copy.un.sun_path), W_OK | X_OK) == 0)
+    for (enum place place = 0; place < PLACE_COUNT; place++) {
+        name_folder(place, folder);
+        if (address_in(place, folder, address) && is_trusted(place, folder) &&
+            access(folder, W_OK | X_OK) == 0)
             return true;
     }
     return false;
 }
 
-int admin_connect(const char *place)
+int admin_connect(const char *path)
 {
     union address address;
+    char folder[PATH_MAX];
     int fd = -ENOENT;
 
-    if (strcmp(place, "auto") != 0)
-        return address_from_path(&address, place) ? connect_to(&address) : -ENAMETOOLONG;
-    for (unsigned rank = 0; fd < 0 && default_address(&address, rank); rank++) {
-        int result = connect_to(&address);
-
+    if (strcmp(path, "auto") != 0)
+        return address_from_path(&address, path) ? connect_to(&address) : -ENAMETOOLONG;
+    for (enum place place = 0; fd < 0 && place < PLACE_COUNT; place++) {
+        name_folder(place, folder);
+        int result = address_in(place, folder, &address) && is_trusted(place, folder)
+                         ? connect_to(&address)
+                         : -ENOENT;
         if (result != -ENOENT)
             fd = result;
     }
