@@ -1,4 +1,5 @@
-/* Suggestions go by Levenshtein distance, without regard to case. */
+/* Suggestions go by edit distance, without regard to case, with a swap of neighbours as one edit.
+ */
 #include "base/text.h"
 
 #include <ctype.h>
@@ -7,6 +8,7 @@
 #include <string.h>
 
 #define LONGEST_SUGGESTED 64
+#define SHORTEST_PART 4
 
 bool text_consists_of(const char *text, const char *characters)
 {
@@ -62,35 +64,46 @@ void text_complain(const char *format, ...)
     fprintf(stderr, TEXT_COMPLAINT "%s\n", line);
 }
 
-static size_t edit_distance(const char *typed, const char *known, size_t known_length)
+static bool is_same_letter(char first, char second)
 {
-    size_t row[LONGEST_SUGGESTED + 1];
-
-    for (size_t column = 0; column <= known_length; column++)
-        row[column] = column;
-    for (; *typed; typed++) {
-        size_t diagonal = row[0]++;
-
-        for (size_t column = 1; column <= known_length; column++) {
-            size_t replaced = diagonal + (tolower((unsigned char)*typed) !=
-                                          tolower((unsigned char)known[column - 1]));
-
-            diagonal = row[column];
-            row[column] = MIN(replaced, MIN(row[column], row[column - 1]) + 1);
-        }
-    }
-    return row[known_length];
+    return tolower((unsigned char)first) == tolower((unsigned char)second);
 }
 
+static size_t edit_distance(const char *typed, size_t rows, const char *known, size_t columns)
+{
+    uint8_t cost[LONGEST_SUGGESTED + 1][LONGEST_SUGGESTED + 1];
+
+    for (size_t row = 0; row <= rows; row++) {
+        for (size_t column = 0; column <= columns; column++) {
+            int least = (int)(row + column);
+
+            if (row > 0 && column > 0)
+                least = MIN(cost[row - 1][column - 1] +
+                                !is_same_letter(typed[row - 1], known[column - 1]),
+                            MIN(cost[row - 1][column], cost[row][column - 1]) + 1);
+            if (row > 1 && column > 1 && is_same_letter(typed[row - 1], known[column - 2]) &&
+                is_same_letter(typed[row - 2], known[column - 1]))
+                least = MIN(least, cost[row - 2][column - 2] + 1);
+            cost[row][column] = (uint8_t)least;
+        }
+    }
+    return cost[rows][columns];
+}
+
+/* A name is close if about a quarter of it differs at most, or if it contains what was typed, but
+ * for the last letter, as retries does with retry. */
 void suggestion_offer(struct suggestion *suggestion, const char *known)
 {
+    size_t typed_length = strlen(suggestion->typed);
     size_t known_length = strlen(known);
-    size_t longer = MAX(known_length, strlen(suggestion->typed));
+    size_t longer = MAX(known_length, typed_length);
 
     if (longer > LONGEST_SUGGESTED)
         return;
-    size_t distance = edit_distance(suggestion->typed, known, known_length);
-    if (distance <= MAX(longer / 2, 2) &&
+    size_t distance = edit_distance(suggestion->typed, typed_length, known, known_length);
+    bool is_part = typed_length >= SHORTEST_PART && memmem(known, known_length, suggestion->typed,
+                                                           MAX(typed_length - 1, SHORTEST_PART));
+    if ((distance <= (longer + 2) / 4 || is_part) &&
         (!suggestion->nearest || distance < suggestion->distance)) {
         suggestion->nearest = known;
         suggestion->distance = distance;

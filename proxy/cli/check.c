@@ -32,6 +32,15 @@ static bool report_stale_certificates(const struct config *config)
     return is_sound;
 }
 
+static void warn_of_doubtful_pools(const struct config *config)
+{
+    char line[TEXT_LINE_SIZE];
+
+    for (size_t index = 0; index < config->all_pools.count; index++)
+        if (config_pool_is_doubtful(config, config->all_pools.items[index], line, sizeof(line)))
+            text_complain("warning: %s", line);
+}
+
 int command_check(const struct options *options)
 {
     int status;
@@ -39,6 +48,7 @@ int command_check(const struct options *options)
 
     if (!config)
         return status;
+    warn_of_doubtful_pools(config);
     bool is_sound = report_stale_certificates(config);
     if (options->print)
         print_effective(config);

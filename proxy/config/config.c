@@ -30,6 +30,19 @@ void config_free(struct config *config)
     free(config);
 }
 
+bool config_pool_is_doubtful(const struct config *config, const struct pool_config *pool,
+                             char *line, size_t size)
+{
+    if (pool->check || pool->backends.count == 0 ||
+        strcmp(config->words.balancers[pool->balance], "failover") != 0)
+        return false;
+    snprintf(line, size,
+             "pool %s has balance = \"failover\" and no check, so it stays with a backend that has "
+             "died; add one, as in check = {};",
+             pool->name.text);
+    return true;
+}
+
 bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
                                  size_t size)
 {

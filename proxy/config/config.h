@@ -387,6 +387,9 @@ const char *config_find_fixed_change(const struct config *before, const struct c
 /* Writes every setting, as a file that loads to the same values, secrets apart. */
 void config_print(const struct config *config, FILE *output);
 
+/* Writes why a pool that has loaded cannot do what it is set to. False if it can. */
+bool config_pool_is_doubtful(const struct config *config, const struct pool_config *pool,
+                             char *line, size_t size);
 /* Writes what is wrong with a certificate at this time, with its file. False if nothing is. */
 bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
                                  size_t size);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/advice.h"
 #include "config/preprocessor.h"
 #include "config/values.h"
 
@@ -65,6 +66,14 @@ static void store_text(struct reader *reader, const config_setting_t *node, cons
                                                         config_setting_source_line(node)};
 }
 
+/* As in 10,000 or 1,5s. */
+static bool has_separator(const char *text)
+{
+    const char *after = text + strspn(text, DIGITS);
+
+    return after > text && *after && strchr(",_' ", *after) && isdigit((unsigned char)after[1]);
+}
+
 static void store_value(struct reader *reader, const struct setting *setting,
                         const config_setting_t *node, const char *text, void *field)
 {
@@ -83,7 +92,10 @@ static void store_value(struct reader *reader, const struct setting *setting,
         *(int64_t *)field = number;
     } else {
         value_describe(setting, words, expected);
-        complain(reader, node, " = \"%.300s\": write %s", text, expected);
+        complain(reader, node, " = \"%.300s\": %swrite %s", text,
+                 has_separator(text) ? "a number has no separators, and a point before a fraction; "
+                                     : "",
+                 expected);
     }
 }
 
@@ -433,20 +445,11 @@ static void read_setting(struct reader *reader, const struct setting *setting,
 static void complain_of_name(struct reader *reader, const struct schema *schema,
                              const config_setting_t *node)
 {
-    struct suggestion suggestion = {.typed = config_setting_name(node)};
-    char *back = enter(reader, suggestion.typed);
-    char known[TEXT_LINE_SIZE] = "";
-    size_t used = 0;
+    char *back = enter(reader, config_setting_name(node));
+    char advice[TEXT_LINE_SIZE];
 
-    for (size_t index = 0; index < schema->count && used < sizeof(known); index++) {
-        suggestion_offer(&suggestion, schema->settings[index].name);
-        used += (size_t)snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "",
-                                 schema->settings[index].name);
-    }
-    if (suggestion.nearest)
-        complain(reader, node, ": unknown setting; did you mean %s?", suggestion.nearest);
-    else
-        complain(reader, node, ": unknown setting; here you can set %s", known);
+    advise_on_name(schema, config_setting_name(node), advice);
+    complain(reader, node, ": unknown setting; %s", advice);
     *back = '\0';
 }
 
