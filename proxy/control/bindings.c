@@ -164,9 +164,9 @@ static bool clashes(struct address_entry *entry, const void *wanted)
     const struct binding *second = wanted;
 
     return is_same_binding(entry, wanted) ||
-           (overlaps(entry, wanted) && (second->role != BINDING_LISTENER ||
-                                        address_is_wildcard(&first->options.address) ==
-                                            address_is_wildcard(&second->options.address)));
+           (overlaps(entry, wanted) &&
+            (second->role == BINDING_STATUS || address_is_wildcard(&first->options.address) ==
+                                                   address_is_wildcard(&second->options.address)));
 }
 
 static struct binding *find(const struct bindings *bindings, const struct binding *wanted,

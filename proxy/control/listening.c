@@ -94,7 +94,8 @@ static void hand_out(const struct instance *instance, struct binding *binding,
     binding->is_served = true;
     for (size_t index = 0; index < binding_count(binding); index++)
         worker_listen(workers->all[index % workers->count], orders, instance->snapshot,
-                      binding->policy, &binding->options.address, binding_fds(binding)[index]);
+                      binding->policy, &binding->options.address, binding_fds(binding)[index],
+                      binding->is_activated);
 }
 
 static void serve(struct instance *instance, struct binding *binding, struct prealloc *orders)
@@ -119,12 +120,14 @@ static void withdraw(const struct instance *instance, struct binding *binding,
     const struct workers *workers = &instance->workers;
 
     listening_stop_steering(instance, binding);
+    /* A binding that came in a takeover does not know. */
+    binding->is_activated = bindings_have_passed(&instance->bindings, binding);
     /* What is queued on an inherited socket is served, if its listener is still there. */
     if (!binding->is_served && binding->inherited_listener &&
         (binding->policy = snapshot_find_named(instance->snapshot, binding->inherited_listener)))
         hand_out(instance, binding, orders);
     /* An inherited file is ours now. */
-    binding->owns_file = binding_count(binding) > 0 && address_file(&binding->options.address);
+    binding->owns_file = binding_count(binding) > 0 && binding_file(binding);
     binding_remove_file(binding);
     for (size_t index = 0; binding->is_served && index < binding_count(binding); index++)
         worker_unlisten(workers->all[index % workers->count], orders, binding_fds(binding)[index]);
@@ -138,7 +141,7 @@ void listening_start(struct instance *instance, struct bindings *before, struct 
     STAILQ_FOREACH (binding, &instance->bindings.all, link) {
         if (binding->needs_adjusting)
             adjust(binding);
-        binding->owns_file = address_file(&binding->options.address);
+        binding->owns_file = binding_file(binding);
         if (binding->role == BINDING_LISTENER)
             serve(instance, binding, orders);
     }

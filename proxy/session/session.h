@@ -133,6 +133,7 @@ struct accept_context {
     const struct policy *policy; /* in that snapshot */
     int family;
     struct peer bound; /* the listening socket's address */
+    bool is_activated; /* it is systemd's, and outlives this process */
 };
 
 /* A session's state in PHASE_PREREAD. */

@@ -98,7 +98,7 @@ static void reason(struct fields *fields, unsigned tag, uint8_t *place)
 
 void message_binding(struct fields *fields, struct binding_message *message)
 {
-    NUMBER(1, message->role, BINDING_ADMIN);
+    NUMBER(1, message->role, BINDING_PASSED);
     address(fields, 2, &message->address);
     FLAG(3, message->both_families);
     text(fields, 4, &message->listener);

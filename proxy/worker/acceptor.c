@@ -37,7 +37,7 @@ struct acceptor {
     LIST_ENTRY(acceptor) fd_link; /* until it begins to close */
 };
 
-/* A Unix connection on its way to another worker. */
+/* A connection on its way to another worker. */
 struct dispatch {
     struct message message;
     struct accept_context context; /* its snapshot is held */
@@ -53,8 +53,8 @@ static void on_dispatch(struct message *message, void *loop)
     free(dispatch);
 }
 
-/* Opens the session on the next worker in turn. Unix sockets have no reuseport groups, so the
- * kernel cannot spread their connections. */
+/* Opens the session on the next worker in turn. Unix sockets and those from systemd have no
+ * reuseport groups, so the kernel cannot spread their connections. */
 static void dispatch_connection(struct worker *worker, const struct accept_context *context, int fd)
 {
     const struct workers *workers = worker->workers;
@@ -87,7 +87,7 @@ static bool admit(struct acceptor *acceptor, int fd)
                               worker->loop.is_quiesced ? NEVER
                                                        : worker->loop.shared->max_connections))
         return false;
-    else if (acceptor->context.family == AF_UNIX)
+    else if (acceptor->context.family == AF_UNIX || acceptor->context.is_activated)
         dispatch_connection(worker, &acceptor->context, fd);
     else
         setup_open(&worker->loop, &acceptor->context, fd);
@@ -109,6 +109,8 @@ static void admit_parked(struct acceptor *acceptor)
 static void take_connection(struct acceptor *acceptor, int fd)
 {
     counter_add(&acceptor->worker->loop.counters.sessions_total, 1);
+    if (acceptor->context.is_activated) /* it may have come before this process */
+        socket_configure(fd, acceptor->context.family);
     if (acceptor->parked.length == 0 && admit(acceptor, fd))
         return;
     if (bytes_append(&acceptor->parked, &fd, sizeof(fd)) < 0)
@@ -233,7 +235,8 @@ static void finish_closing(struct acceptor *acceptor)
     struct worker *worker = acceptor->worker;
 
     if (acceptor->socket.fd >= 0 && empty_queue(acceptor)) {
-        if (worker->loop.now < worker->loop.shared->sockets_shared_until)
+        if (worker->loop.now < worker->loop.shared->sockets_shared_until &&
+            !acceptor->context.is_activated)
             socket_end_for_all(acceptor->socket.fd, false);
         close(acceptor->socket.fd);
         acceptor->socket.fd = -1;
@@ -365,11 +368,12 @@ static void post_order(struct worker *worker, struct prealloc *orders,
 }
 
 void worker_listen(struct worker *worker, struct prealloc *orders, struct snapshot *snapshot,
-                   const struct policy *policy, const union address *address, int fd)
+                   const struct policy *policy, const union address *address, int fd,
+                   bool is_activated)
 {
     post_order(worker, orders,
                (struct accept_context){snapshot, policy, address->any.sa_family,
-                                       peer_from_address(address)},
+                                       peer_from_address(address), is_activated},
                fd);
 }
 

@@ -10,9 +10,11 @@
  * cannot fail. False if out of memory. */
 bool worker_prealloc_socket_orders(struct prealloc *orders, size_t count);
 /* Has the worker accept on `fd` under that policy of that snapshot from now on. A socket that the
- * worker does not have yet becomes its own. The worker takes a reference to the snapshot. */
+ * worker does not have yet becomes its own. The worker takes a reference to the snapshot.
+ * `is_activated` is for a socket from systemd. */
 void worker_listen(struct worker *worker, struct prealloc *orders, struct snapshot *snapshot,
-                   const struct policy *policy, const union address *address, int fd);
+                   const struct policy *policy, const union address *address, int fd,
+                   bool is_activated);
 /* Has the worker serve what is queued on the socket, and close it. */
 void worker_unlisten(struct worker *worker, struct prealloc *orders, int fd);
 

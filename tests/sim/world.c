@@ -73,7 +73,7 @@ static void publish(const int *listening)
             continue;
         worker_publish(world.workers.all[index], &publications, snapshot, one_in(2));
         worker_listen(world.workers.all[index], &orders, snapshot, snapshot->policies, &address,
-                      listening[index]);
+                      listening[index], false);
     }
     snapshot_release(snapshot);
 }
