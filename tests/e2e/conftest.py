@@ -3,6 +3,7 @@ import functools
 import os
 import pathlib
 import resource
+import shutil
 import subprocess
 import tempfile
 
@@ -82,6 +83,28 @@ def rings_allowed():
     return ring >= 0 and os.close(ring) is None
 
 
+@functools.cache
+def hide_admin_folder():
+    """Root's default admin socket is in /run/millrace. So this process gets a /run of its own, with
+    links to all else that is in the machine's. False if it may not."""
+    new_mounts = 0x20000
+    if harness.libc.unshare(new_mounts) != 0:
+        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(["sh", "-ec", """
+            mount --make-rprivate /; mount -t tmpfs -o mode=755 run "$0"; mkdir "$0/.host"
+            mount --rbind /run "$0/.host"; (cd "$0"; find .host -mindepth 1 -maxdepth 1 \\
+                ! -name millrace -exec ln -s {} . ';'); mount -n --move "$0" /run""", scratch],
+                       check=True)
+    return True
+
+
+@pytest.fixture
+def private_run(lab):
+    if not hide_admin_folder():
+        pytest.skip("needs root, for a mount namespace")
+
+
 @pytest.fixture
 def lab(request):
     build, settings = request.param
@@ -91,6 +114,8 @@ def lab(request):
         if not harness.KERNEL_HAS_TCX:
             pytest.skip("needs Linux 6.6")
         request.getfixturevalue("private_network")
+    if hide_admin_folder():
+        shutil.rmtree("/run/millrace", ignore_errors=True)
     folder = pathlib.Path(request.config.getoption("--build")).resolve()
     binary = folder / ("millrace" if build == "plain" else "sanitized/millrace")
     # Short enough for a socket's path, and open to the tests that switch user.

@@ -107,3 +107,16 @@ def test_rate_allows_a_seconds_worth_at_once_and_then_paces(lab):
     assert results[:10] == ["served"] * 10
     assert lab.ask(proxy.port, b"x", "127.0.0.2") == "served"
     assert proxy.endings().get("client_rate", 0) == results.count("reset")
+
+
+def test_slow_rate_with_a_burst_and_an_exempt_network(lab):
+    def answers(source, count):
+        return [lab.ask(proxy.port, b"", source=source) for _ in range(count)]
+    backend = lab.backend().answer("a")
+    limits = 'per_client = { rate = "10/h"; burst = 2; exempt = "%s"; };'
+    proxy = lab.start([backend], listener=limits % "127.0.1.0/24", workers=2)
+    assert answers("127.0.0.1", 3) == answers("127.0.0.2", 3) == ["a", "a", "reset"]
+    assert answers("127.0.1.1", 4) == ["a"] * 4
+    assert lab.reload(proxy, [backend], listener=limits % "127.0.0.2", workers=2)
+    eventually(lambda: answers("127.0.0.2", 1) == ["a"])
+    assert answers("127.0.0.1", 1) == ["reset"]

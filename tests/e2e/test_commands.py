@@ -2,6 +2,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import socket
 import stat
@@ -28,6 +29,8 @@ def test_help_and_version(lab):
     (["-c", "a", "-l", ":80"], "either"),
     (["-c", "a", "-c", "b"], "give -c once"),
     (["-c", "a", "--json"], "--json does not go with"),
+    (["-c", "a", "--socket", "b"], "set admin_socket in that file"),
+    ("-l :1 -b a:1 -l :2 -b a:2 -l :3".split(), "give each -l its own -b"),
     (["chekc"], "did you mean check?"),
     (["check", "a.conf"], "goes after -c"),
     (["ctl"], "needs a command"),
@@ -47,21 +50,19 @@ def test_wrong_usage(lab, arguments, message):
 def test_bad_address_in_a_flag(lab):
     result = lab.run("-l", "8080", "-b", "http://a:80")
     assert result.returncode == 1
-    assert '"8080": the port is missing' in result.stderr and "without a scheme" in result.stderr
+    assert '"8080": that is only a port' in result.stderr and "without a scheme" in result.stderr
 
 
 @pytest.mark.parametrize("by", ["flags", "environment"])
-def test_running_without_a_file(lab, by):
-    if os.access("/run/millrace", os.W_OK):
-        pytest.skip("would take this machine's /run/millrace/admin.sock")
+def test_running_without_a_file(lab, private_run, by):
     port, first, second = free_port(), lab.backend().greet(b"a"), lab.backend().greet(b"b")
-    environment = {**os.environ, "XDG_RUNTIME_DIR": str(lab.folder)}
+    environment = dict(os.environ)
     arguments = ["-l", f"127.0.0.1:{port}", "-b", first.address, "--backend", second.address]
     if by == "environment":
         environment.update(MILLRACE_LISTEN=arguments[1],
                            MILLRACE_BACKENDS=f"{first.address}, {second.address}")
         arguments = []
-    proxy = lab.launch(arguments, lab.folder / "millrace.sock", env=environment)
+    proxy = lab.launch(arguments, "/run/millrace/admin.sock", env=environment)
     assert [lab.fetch(port)[0] for _ in range(4)] == [b"a", b"b", b"a", b"b"]
 
     other = lab.launch(["-l", f"127.0.0.1:{free_port()}", "-b", first.address], env=environment)
@@ -69,6 +70,22 @@ def test_running_without_a_file(lab, by):
     other.check_and_stop()
     status = json.loads(lab.run("ctl", "status", "--json", env=environment).stdout)
     assert status["pid"] == proxy.process.pid
+
+
+def test_each_pair_of_flags_is_a_listener(lab):
+    def pairs(flags):
+        text = lab.run("check", "--print", *flags.split()).stdout
+        return re.findall(r'^  (default.*) = {|"(\w?:\d)"', text, re.MULTILINE)
+    for flags, expected in [
+            ("-l :1 -l :2 -b a:1 -b b:1", "default :1 :2 default a:1 b:1"),
+            ("-b a:1 -l :1 -b b:1", "default :1 default a:1 b:1"),
+            ("-b a:1 -l :1 -b b:1 -l :2", "default :1 default-2 :2 default a:1 default-2 b:1")]:
+        assert " ".join(map("".join, pairs(flags))) == expected
+    one, two, path = free_port(), free_port(), lab.folder / "flags.sock"
+    lab.launch(["-l", f"127.0.0.1:{one}", "-b", lab.backend().greet(b"a").address,
+                "-l", f"127.0.0.1:{two}", "-b", lab.backend().greet(b"b").address,
+                "--socket", path], path)
+    assert [lab.fetch(port)[0] for port in [one, one, two, two]] == [b"a", b"a", b"b", b"b"]
 
 
 def test_ctl_status_as_tables_and_as_json(lab):

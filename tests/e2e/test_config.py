@@ -80,7 +80,7 @@ def test_environment(lab):
     ("max_connections = -1;", ["max_connections", "-1"]),
     ("max_connections = 1.5;", ["max_connections", "1.5", "whole number"]),
     ("drain_timeout = 30;", ["drain_timeout", "30", "with a unit"]),
-    ('drain_timeout = "1m30s";', ["drain_timeout", "1m30s"]),
+    ('drain_timeout = "30s1m";', ["drain_timeout", "30s1m"]),
     ('drain_timeout = "0.5ms";', ["drain_timeout"]),
     ('engine = "kqueue";', ["engine", "kqueue", '"auto", "io_uring" or "epoll"']),
     ('engine = ["epoll"];', ["engine is a list"]),
@@ -107,7 +107,7 @@ def test_mistake_is_named_with_its_line(lab, line, expected):
 def test_all_mistakes_are_reported_at_once(lab):
     found = errors(lab, """listeners = {
         a = { bind = ":80"; pool = "wbe"; };
-        b = { bind = "127.0.0.1:80"; pool = "web"; idle_timout = "1s"; };
+        b = { bind = "0.0.0.0:80"; pool = "web"; idle_timout = "1s"; };
         c = { pool = "web"; };
         d = "text";
         e = { bind = "0.0.0.0:90"; pool = "web"; };
@@ -277,6 +277,93 @@ def test_includes_are_relative_to_the_file_that_has_them(lab):
     assert "include itself" in errors(lab, '@include "a.conf"\n')[0]
 
 
+def test_listeners_and_pools_come_from_every_file_that_matches(lab):
+    main = lab.write("odd [x]/a.conf", CLEAN + '@include "*.d/*.conf"\n@include "none-*.conf"\n')
+    (main.parent / "conf.d/folder.conf").mkdir(parents=True)
+    for name in [".hidden.conf", "a.conf~"]:
+        lab.write(f"odd [x]/conf.d/{name}", "nonsense")
+    names = [f"n{number:03}" for number in range(100)]
+    for port, name in enumerate(names, 1):
+        part = (LISTENERS + POOLS).replace("web", name).replace("8080", str(port))
+        lab.write(f"odd [x]/conf.d/{name}.conf", part)
+    text = lab.run("check", "--print", "-c", main).stdout
+    assert re.findall(r"^  (\S+) = {", text, re.MULTILINE) == ["web", *names] * 2
+
+    main = CLEAN + '@include "conf.d/*"\nlast = 1;'
+    assert "cannot list the folder: No such file" in errors(lab, main)[0]
+    lab.write("conf.d/b.conf", "\n" + POOLS + "listeners = 5;")
+    assert [error.split(";")[0] for error in errors(lab, main)] == [
+        'conf.d/b.conf:3: listeners = "5": write a group, as in { name = value',
+        "conf.d/b.conf:2: pools.web is set twice, also in a.conf", "a.conf:5: last: unknown setting"]
+    lab.write("conf.d/b.conf", "pools = {};\npools = {};")
+    assert re.match("conf.d/b.conf:2: a name is set twice.*: pools = ", errors(lab, main)[0])
+
+
+def test_quantities_print_as_they_load(lab):
+    cases = [('max_age = "1m30s"', '"90s"'), ('max_age = "1h 0.5m"', '"3630s"'),
+             ('bandwidth = "1MiB/s"', '"1MiB/s"'), ('bandwidth = "1.5 kB/s"', '"12kbit/s"'),
+             ('bandwidth = "8mbit/s"', '"1MB/s"'), ('per_client = { rate = "10/m"; }', '"10/m"'),
+             ('per_client = { rate = "3 / 10s"; }', '"3/10s"'),
+             ('per_client = { rate = "7/s"; }', "7")]
+    text = printed(lab, POOLS + "listeners = {%s};" % "".join(
+        f'a{port} = {{ bind = ":{port}"; pool = "web"; {setting}; }};'
+        for port, (setting, _) in enumerate(cases, 1)))
+    found = re.findall(r' (?:max_age|bandwidth|rate) = (?!"off")(.*);', text)
+    assert found == [value for _, value in cases] and printed(lab, text) == text
+
+
+def test_refusals_name_the_cause_and_the_remedy(lab):
+    def pool(settings):
+        return f'bind = "unix:@{len(settings)}"; pool = {{ {settings} }};'
+    cases = [
+        ("bind = 80;", 'only a port; write host:port, or to listen on all addresses a colon'),
+        ('bind = "fe80::1%lo";', "in brackets, before its port"),
+        ('bind = ":90-80";', "begins with the lower one"),
+        ('bind = ":*";', "only a backend's port may be *"),
+        ('bind = [":100-200", ":200-300"];', 'already has it, as ":100-200"'),
+        ('allow = "fe80::1%lo";', "leave out the zone"),
+        ('allow = ["10.0.0.1-10.0.0.9"];', "a range is not a network; list the networks"),
+        ('allow = "10.0.0.1, 10.0.0.2";', "for several write a list"),
+        ("max_connections = 10,000;", '"10,000": a number has no separators'),
+        ('bandwidth = "1Mb/s";', "in bytes (kB/s"),
+        ('bandwidth = "1M/s";', "or in bits (kbit/s"),
+        ('bandwidth = "1000B/s";', 'from "1KiB/s"'),
+        ('per_client = { rate = "10/week"; };', 'as in "10/m"'),
+        ("per_client = { burst = 5; };", "burst needs a rate"),
+        ('pool = { backends = "a:1,b:1"; };', "for several write a list"),
+        ('pool = { backends = "a:1-2"; };', "write host:*"),
+        ('pool = { backends = "a:*"; check = {}; };', "no port to check; set check.port"),
+        (pool('backends = "a:*";'), "a backend whose port is * needs a TCP address"),
+        ("maxconn = 1;", "did you mean max_connections?"),
+        ("listen = 1;", "did you mean bind?"),
+        ("timeout = 1;", "did you mean idle_timeout or preread_timeout?"),
+        ("server = 1;", "did you mean pool?"),
+        ("backends = 1;", "did you mean pool.backends?"),
+        ("workers = 1;", "did you mean workers at the top level?"),
+        ("max_foo = 1;", "here you can set bind, "),
+        ('pool = { backends = "a:1"; server = 1; };', "did you mean backends?"),
+        ('pool = { backends = "a:1"; inter = 1; };', "did you mean check.interval?"),
+        ('pool = { backends = "a:1"; timeout-client = 1; };', "mean listeners.NAME.idle_timeout?"),
+    ]
+    lines = [f"a{port} = {{ {settings}" + f'bind = ":{port}";' * ("bind =" not in settings)
+             + 'pool = "web";' * ("pool =" not in settings) + "};\n"
+             for port, (settings, _) in enumerate(cases, 1)]
+    found = errors(lab, "listeners = {" + "".join(lines) + "};" + POOLS)
+    for line, (_, expected) in enumerate(cases, 1):
+        [error] = [error for error in found if error.startswith(f"a.conf:{line}: ")]
+        assert expected in error
+    for setting, expected in [('access_log = "journal";', '"syslog" (also for the journal)'),
+                              ('status_listen = ":1-2";', "write one port")]:
+        assert expected in errors(lab, CLEAN + setting)[0]
+
+
+def test_failover_without_a_check_gets_a_warning(lab):
+    content = CLEAN.replace("backends", 'balance = "failover"; backends')
+    result = lab.run("check", "-c", lab.write("a.conf", content))
+    assert result.returncode == 0 and 'pool web has balance = "failover" and no' in result.stderr
+    printed(lab, content.replace("backends", "check = {}; backends"))
+
+
 def test_size_limits(lab):
     limit = 16 << 20
     assert printed(lab, CLEAN + "#" * (limit - len(CLEAN))) == printed(lab, CLEAN)
@@ -342,6 +429,7 @@ def listeners(count):
      "check.host may have 260 bytes at most"),
     (CLEAN + 'status_listen = "127.0.0.1:8080";', "listener web already has it"),
     (CLEAN + "a = " + "[" * 33, "lists are nested more than 32 deep"),
+    (CLEAN.replace(":8080", ":1-4097"), "counting each port of a range"),
     (listeners(4097) + POOLS, "more than 4096 addresses to bind"),
     (LISTENERS + "pools = { web = {}; %s };" % "".join(f"p{n} = {{}};" for n in range(100))
      + "defaults = { pool = { backends = [%s]; }; };" % ('"a:1",' * 1000),

@@ -97,11 +97,12 @@ def test_no_new_connection_fails_after_a_backend_is_killed_under_load(lab, check
     assert set(results[True]) == {b"+PONG\r\n"}
 
 
-def test_demo_prints_a_curl_line_that_works(lab):
+def test_demo_prints_a_curl_line_that_works(lab, private_run):
     with serving("curl", sys.executable, ROOT / "scripts/demo.py", lab.binary,
                  free_port()) as demo:
         url = re.search(r"http://\S+", demo.ready_line).group()
         assert len({curl(url), curl(url)}) == 2
+        assert url[len("http://"):-1] in lab.run("ctl", "status").stdout
     assert demo.returncode == 0
 
 

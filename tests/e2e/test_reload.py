@@ -279,3 +279,18 @@ def test_all_backends_of_a_large_pool_change_in_a_takeover(lab):
         return [f"127.{first}.{number // 250}.{number % 250 + 1}:1" for number in range(20000)]
     proxy = lab.take_over(lab.start(backends(1)), backends(2))
     assert [backend["address"] for backend in proxy.backends()] == backends(2)
+
+
+def test_watch_sees_an_included_file_come_and_go(lab):
+    def names():
+        return [listener["name"] for listener in proxy.status()["listeners"]]
+    backend, port = lab.backend().greet(b"a"), free_port()
+    lab.write("conf.d/notes.txt", "")
+    part = 'listeners = { %s = { bind = "127.0.0.1:%s"; pool = { backends = "%s"; }; }; };\n'
+    proxy = lab.start([], watch_config=True,
+                      body=part % ("main", "{port}", backend.address) + '@include "conf.d/*.conf"')
+    added = lab.write("conf.d/new.conf", part % ("new", port, backend.address))
+    eventually(lambda: names() == ["main", "new"])
+    assert lab.fetch(port) == (b"a", "fin")
+    added.unlink()
+    eventually(lambda: names() == ["main"])

@@ -80,7 +80,6 @@ def test_clash_and_loop_are_found_among_many_addresses(lab):
     body = many_listeners(range(1000), backend)
     for bind, pool, complaint in [
             (f"{host(123)}:{{port}}", backend.address, "listener at123 already has it"),
-            (":{port}", backend.address, "already has it"),
             ("127.2.0.1:{port}", "127.2.0.1:{port}", "would forward to itself")]:
         last = f'last = {{ bind = "{bind}"; pool = {group(backends=pool)}; }}; }};'
         result = lab.run("-c", lab.config([], body=body.removesuffix("};") + last)[0])

@@ -140,13 +140,15 @@ TEST(suggestions_are_near_or_absent)
     assert_string_equal(nearest("retry"), "retries");
     assert_string_equal(nearest("IdleTimeout"), "idle_timeout");
     assert_string_equal(nearest("timeout"), "idle_timeout");
+    assert_string_equal(nearest("rsie"), "rise");
     assert_null(nearest("banana"));
+    assert_null(nearest("send_timeout"));
 }
 
 TEST(addresses_parse_and_print)
 {
-    static const char *const literals[] = {"127.0.0.1:1", "[::1]:65535", "[2001:db8::7]:80",
-                                           "unix:/run/a:1", "unix:@a"};
+    static const char *const literals[] = {"127.0.0.1:1",   "[::1]:65535", "[2001:db8::7]:80",
+                                           "unix:/run/a:1", "unix:@a",     "[::1]:*"};
     struct endpoint endpoint;
     union address address;
     char text[ADDRESS_TEXT_SIZE];
@@ -166,7 +168,8 @@ TEST(malformed_addresses_are_refused)
     static const char *const malformed[] = {
         "",      ":",     "80",     "a:",          "a:0",          "a:65536", "a:+80",
         "a:8o",  "[::1]", "::1:80", "[a]:80",      "[]:80",        "[:80",    "*:80",
-        "a b:1", "1.2:3", "a:1:2",  "1.2.3.256:1", "a:4294967376", "unix:a"};
+        "a b:1", "1.2:3", "a:1:2",  "1.2.3.256:1", "a:4294967376", "unix:a",  "a:1-",
+        "a:-1",  "a:2-1", "a:0-1",  "a:1-65536",   "a:**"};
     struct endpoint endpoint;
     char too_long[HOST_SIZE + 4];
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "config_text.h"
 #include "net/prefix_set.h"
 #include "net/prefix_table.h"
 #include "routing/client_limits.h"
@@ -142,6 +143,45 @@ TEST(rate_is_exact)
     clients_destroy(table);
 }
 
+static int admitted_at(struct client_table *table, int64_t now)
+{
+    int admitted = 0;
+
+    while (visit(table, 1, now) == CLIENT_ADMITTED)
+        admitted++;
+    return admitted;
+}
+
+static void set_limits(struct client_table *table, const char *limits)
+{
+    char text[256];
+    int length = snprintf(text, sizeof(text),
+                          "listeners = { a = { bind = \":1\"; pool = { backends = \"a:1\"; }; "
+                          "per_client = { %s }; }; };",
+                          limits);
+    struct config *config = config_from_text(text, (size_t)length, stderr);
+
+    clients_configure(table, config->listeners.items[0].per_client);
+    config_free(config);
+}
+
+TEST(slow_rate_refills_up_to_its_burst_and_its_debt_follows_a_new_rate)
+{
+    struct client_table *table = clients_create();
+
+    set_limits(table, "rate = \"10/m\";");
+    assert_int_equal(admitted_at(table, 0), 10);
+    assert_int_equal(admitted_at(table, 5999), 0);
+    assert_int_equal(admitted_at(table, 6000), 1);
+    set_limits(table, "rate = \"1/d\"; burst = 100000;");
+    assert_int_equal(admitted_at(table, 6000), 100000 - 10);
+    set_limits(table, "rate = 10; burst = 3;");
+    assert_int_equal(admitted_at(table, 6000), 0);
+    assert_int_equal(admitted_at(table, 6100), 1);
+    assert_int_equal(admitted_at(table, 60000), 3);
+    clients_destroy(table);
+}
+
 TEST(flood_of_addresses_displaces_rates_but_never_sessions)
 {
     struct client_table *table = clients_create();
@@ -169,6 +209,7 @@ int main(void)
         cmocka_unit_test(set_gives_the_verdict_of_the_longest_prefix_and_denial_wins_a_tie),
         cmocka_unit_test(malformed_prefixes_are_refused),
         cmocka_unit_test(rate_is_exact),
+        cmocka_unit_test(slow_rate_refills_up_to_its_burst_and_its_debt_follows_a_new_rate),
         cmocka_unit_test(flood_of_addresses_displaces_rates_but_never_sessions),
     };
 
