@@ -80,6 +80,7 @@ $(BUILD)/tests/unit/test_first_bytes: $(BUILD)/tests/fuzz/properties.o
 $(BUILD)/tests/unit/test_fast_path $(BUILD)/tests/unit/test_packet: $(BUILD)/tests/unit/segments.o
 $(BUILD)/tests/unit/test_reservation: $(BUILD)/tests/unit/config_text.o
 $(BUILD)/tests/unit/test_membership: $(BUILD)/tests/unit/config_text.o
+$(BUILD)/tests/unit/test_rules: $(BUILD)/tests/unit/config_text.o
 $(BUILD)/tests/unit/test_membership: WRAPPED := clock_now clock_arm event_del
 
 $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/tests/fuzz/properties.o \
