@@ -294,6 +294,27 @@ static void make_pattern(const char *path, size_t written, char pattern[2 * PATH
     memcpy(pattern, path, written + 1);
 }
 
+/* A match must close what it opens, or its mistake would be blamed on the file that follows. */
+static bool join_match(struct preprocessor *preprocessor, const char *path, unsigned depth)
+{
+    const struct text_buffer *joined = &preprocessor->source->joined;
+    unsigned nesting = preprocessor->nesting;
+    unsigned list_nesting = preprocessor->list_nesting;
+    size_t start = joined->length;
+
+    if (!join_file(preprocessor, path, depth))
+        return false;
+    size_t end = joined->length;
+    while (end > start && isspace((unsigned char)joined->text[end - 1]))
+        end--;
+    if (preprocessor->nesting == nesting && preprocessor->list_nesting == list_nesting &&
+        (end == start || !strchr("=:", joined->text[end - 1])))
+        return true;
+    source_error(preprocessor->source, preprocessor->line - 1,
+                 "this file's brackets do not pair up, or its last value is missing");
+    return false;
+}
+
 /* No match is no mistake, but a missing folder is: a reload would drop all that it held. */
 static bool join_matches(struct preprocessor *preprocessor, const char *path, size_t written,
                          const struct file *file)
@@ -315,7 +336,7 @@ static bool join_matches(struct preprocessor *preprocessor, const char *path, si
 
         if (match[strlen(match) - 1] != '/')
             joined =
-                join_file(preprocessor, match, file->depth + 1) && begin_span(preprocessor, file);
+                join_match(preprocessor, match, file->depth + 1) && begin_span(preprocessor, file);
     }
     globfree(&matches);
     return joined;

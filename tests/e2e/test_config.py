@@ -295,6 +295,9 @@ def test_listeners_and_pools_come_from_every_file_that_matches(lab):
     assert [error.split(";")[0] for error in errors(lab, main)] == [
         'conf.d/b.conf:3: listeners = "5": write a group, as in { name = value',
         "conf.d/b.conf:2: pools.web is set twice, also in a.conf", "a.conf:5: last: unknown setting"]
+    for unfinished in ["pools = {", "pools =", "pools = {}; };"]:
+        lab.write("conf.d/b.conf", unfinished)
+        assert errors(lab, main)[0].startswith("conf.d/b.conf:1: this file's brackets do not pair")
     lab.write("conf.d/b.conf", "pools = {};\npools = {};")
     assert re.match("conf.d/b.conf:2: a name is set twice.*: pools = ", errors(lab, main)[0])
 
