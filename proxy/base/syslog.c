@@ -50,8 +50,7 @@ int syslog_send(int fd, const char *tag, enum syslog_severity severity, const ch
         snprintf(header, sizeof(header), "<%d>%s[%d]: ", facility * SEVERITIES + (int)severity, tag,
                  getpid());
     struct iovec parts[] = {{header, (size_t)header_length}, {(void *)(uintptr_t)message, length}};
-    struct msghdr datagram = {&receiver, sizeof(receiver), .msg_iov = parts,
-                              .msg_iovlen = 2};
+    struct msghdr datagram = {&receiver, sizeof(receiver), .msg_iov = parts, .msg_iovlen = 2};
 
     return TEMP_FAILURE_RETRY(sendmsg(fd, &datagram, MSG_NOSIGNAL)) < 0 ? -errno : 0;
 }

@@ -95,6 +95,7 @@ def test_full_disk_drops_and_counts(lab):
     proxy = lab.start([lab.backend().greet(b"hi")], access_log="/dev/full")
     assert lab.answers(proxy, 20) == {"hi": 20}
     eventually(lambda: proxy.status()["access_log_dropped_lines"] == 20)
+    proxy.wait_for_log("No space left on device")
     assert len(proxy.logged("No space left on device")) == 1
 
 
