@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-#define LONGEST_NUMBER 10 /* digits; such a number of days still fits in milliseconds */
+#define LONGEST_NUMBER 11 /* digits; such a number of days still fits in milliseconds */
 #define QUANTITY_TEXT_SIZE 32
 #define FIRST_STATUS 100
 #define RATE_COUNT_BITS 32 /* a rate's period is above them; 0 stands for a second */

@@ -16,9 +16,10 @@ def test_range_reaches_the_same_port_of_the_backend(lab):
     for port in [7000, 7001, 7003]:
         lab.backend("127.0.0.2", port).answer(str(port))
     lab.backend("127.0.0.3", 7000).answer("7000")
-    health = [lab.backend(host, 9000).greet(b"") for host in ["127.0.0.2", "127.0.0.3"]]
+    for host in ["127.0.0.2", "127.0.0.3"]:
+        lab.backend(host, 9000).greet(b"")
     backends = ["127.0.0.2:*", "127.0.0.3:*"]
-    settings = {"pool": f"retries = 0; check = {{ port = {health[0].port}; }}; balance = \"first\";",
+    settings = {"pool": 'retries = 0; check = { port = 9000; }; balance = "first";',
                 "listener": 'require_proxy_from = "127.0.0.9"; allow_direct = true;'}
     proxy = lab.start(backends, bind="127.0.0.1:7000-7002", **settings)
     assert [lab.ask(port, b"") for port in [7000, 7001]] == ["7000", "7001"]

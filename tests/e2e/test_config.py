@@ -294,8 +294,9 @@ def test_listeners_and_pools_come_from_every_file_that_matches(lab):
     lab.write("conf.d/b.conf", "\n" + POOLS + "listeners = 5;")
     assert [error.split(";")[0] for error in errors(lab, main)] == [
         'conf.d/b.conf:3: listeners = "5": write a group, as in { name = value',
-        "conf.d/b.conf:2: pools.web is set twice, also in a.conf", "a.conf:5: last: unknown setting"]
-    for unfinished in ["pools = {", "pools =", "pools = {}; };"]:
+        "conf.d/b.conf:2: pools.web is set twice, also in a.conf",
+        "a.conf:5: last: unknown setting"]
+    for unfinished in ["pools = {", "pools =", "pools = ["]:
         lab.write("conf.d/b.conf", unfinished)
         assert errors(lab, main)[0].startswith("conf.d/b.conf:1: this file's brackets do not pair")
     lab.write("conf.d/b.conf", "pools = {};\npools = {};")
@@ -305,6 +306,7 @@ def test_listeners_and_pools_come_from_every_file_that_matches(lab):
 def test_quantities_print_as_they_load(lab):
     cases = [('max_age = "1m30s"', '"90s"'), ('max_age = "1h 0.5m"', '"3630s"'),
              ('bandwidth = "1MiB/s"', '"1MiB/s"'), ('bandwidth = "1.5 kB/s"', '"12kbit/s"'),
+             ('max_age = "364d1ms"', '"31449600001ms"'),
              ('bandwidth = "8mbit/s"', '"1MB/s"'), ('per_client = { rate = "10/m"; }', '"10/m"'),
              ('per_client = { rate = "3 / 10s"; }', '"3/10s"'),
              ('per_client = { rate = "7/s"; }', "7")]
