@@ -92,7 +92,7 @@ struct trace {
     uint64_t mark; /* left in the memberships that it has visited */
 };
 
-static bool follow_address(const struct trace *trace, union address target);
+static bool follow_address(const struct trace *so_far, union address target);
 
 typedef bool address_step(const struct trace *trace, union address target);
 
