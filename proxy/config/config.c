@@ -13,6 +13,7 @@ void config_free(struct config *config)
     for (size_t index = 0; config && index < config->listeners.count; index++) {
         prefix_set_release(config->listeners.items[index].proxy_rules);
         prefix_set_release(config->listeners.items[index].access_rules);
+        prefix_set_release(config->listeners.items[index].exempt_clients);
     }
     for (size_t index = 0; config && index < config->tls_contexts.count; index++)
         tls_context_release(config->tls_contexts.items[index]);
@@ -35,6 +36,19 @@ int config_certificate_compare(const void *first_certificate, const void *second
     const struct config_certificate *second = second_certificate;
 
     return strcmp(first->file, second->file) ?: strcmp(first->name, second->name) ?: strcmp(first->kind, second->kind);
+}
+
+bool config_pool_is_doubtful(const struct config *config, const struct pool_config *pool,
+                             char *line, size_t size)
+{
+    if (pool->check || pool->backends.count == 0 ||
+        strcmp(config->words.balancers[pool->balance], "failover") != 0)
+        return false;
+    snprintf(line, size,
+             "pool %s has balance = \"failover\" and no check, so it stays with a backend that has "
+             "died; add one, as in check = {};",
+             pool->name.text);
+    return true;
 }
 
 bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
@@ -77,7 +91,7 @@ const char *config_service_name(const char *address)
     if (strncmp(address, CONFIG_SRV_SCHEME, strlen(CONFIG_SRV_SCHEME)) != 0)
         return NULL;
     const char *name = address + strlen(CONFIG_SRV_SCHEME);
-    return text_consists_of(name, DIGITS) ? NULL : name; /* or else a host called srv */
+    return text_consists_of(name, DIGITS "*") ? NULL : name; /* or else a host called srv */
 }
 
 bool config_k8s_address(const char *address, struct k8s_address *parts)

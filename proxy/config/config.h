@@ -18,6 +18,7 @@
 #define CONFIG_MAX_WEIGHT 1000
 #define CONFIG_MAX_WORKERS 1024
 #define CONFIG_MAX_FAST_SESSIONS 65536
+#define CONFIG_MAX_FLAG_LISTENERS 64
 #define CONFIG_MAX_WORDS 16
 #define CONFIG_MASK "********"  /* printed in place of a secret */
 #define CONFIG_STATUS_LIMIT 600 /* one past the highest HTTP status code */
@@ -34,6 +35,7 @@ enum failback { FAILBACK_CUT, FAILBACK_KEEP, FAILBACK_NEVER };
 enum when_all_down { ALL_DOWN_QUEUE, ALL_DOWN_REFUSE, ALL_DOWN_TRY_ALL };
 enum role { ROLE_ANY, ROLE_PRIMARY, ROLE_REPLICA };
 enum starttls { STARTTLS_OFF, STARTTLS_POSTGRES };
+enum log_destination { LOG_TO_STDERR, LOG_TO_SYSLOG };
 enum dns_family { DNS_BOTH, DNS_IPV4, DNS_IPV6 };
 
 /* The words for choices that higher folders implement. Each list is in the order of that folder's
@@ -113,7 +115,9 @@ struct route_key {
 /* A listener's limits for each client. */
 struct per_client_config {
     int64_t max_connections;
-    int64_t rate;
+    int64_t rate; /* for config_rate(); or NEVER */
+    int64_t burst;
+    struct text_list exempt;
 };
 
 /* One member of `listeners`. */
@@ -149,11 +153,13 @@ struct listener_config {
     int64_t fast_path_max_rtt;
 
     /* Derived. */
+    size_t address_count;            /* in `binds`, with each port of a range */
     struct tls_context *tls_context; /* for what no route matches; or NULL */
     /* From `require_proxy_from`; the config holds a reference. NULL if there are none. */
     struct prefix_set *proxy_rules;
     /* From `allow`, `deny` and their files; held like `proxy_rules`, or NULL. */
     struct prefix_set *access_rules;
+    struct prefix_set *exempt_clients; /* from `per_client.exempt`; likewise */
     struct {
         struct route_key *items; /* sorted by name, those without one first */
         size_t count;
@@ -274,6 +280,7 @@ struct pool_config {
 
     /* Derived. */
     struct tls_context *tls_context; /* or NULL */
+    bool takes_client_port;          /* a backend's port is * */
     bool from_client;                /* `source` is "client" */
     bool for_intercepted; /* a listener with `original_destination` takes its settings from it */
     size_t index;         /* in `all_pools` */
@@ -308,6 +315,8 @@ struct config {
     struct config_text admin_socket;
     struct config_text status_listen;
     struct config_text access_log;
+    int64_t log;
+    int64_t syslog_facility;
     int64_t log_level;
     int64_t log_format;
     int64_t sandbox;
@@ -341,7 +350,7 @@ struct config {
         size_t count;
     } tls_contexts;
     const char *admin_location;      /* `admin_socket` as "auto", "off" or a path */
-    const char *access_log_location; /* `access_log` as "stdout" or a path; or NULL */
+    const char *access_log_location; /* `access_log` for access_log_open(); or NULL */
     struct config_words words;
     struct allocation *allocations; /* everything that the fields above point to */
 };
@@ -354,13 +363,15 @@ struct config *config_from_file(const char *path, const struct config_words *wor
 
 /* What the command line can say in place of a file. */
 struct config_flags {
-    const char *binds;     /* addresses, separated by commas or spaces */
-    const char *backends;  /* likewise */
-    const char *status;    /* the status port's address, or NULL */
-    const char *fast_path; /* the listener's setting, or NULL */
+    const char *binds;               /* addresses, separated by commas or spaces */
+    const char *backends;            /* likewise */
+    const char *status;              /* the status port's address, or NULL */
+    const char *fast_path;           /* that setting of every listener, or NULL */
+    const char *admin_socket;        /* or NULL */
+    const struct config_flags *next; /* the `binds` and `backends` of a further listener, or NULL */
 };
 
-/* Makes a config of one listener and one pool. Fails as config_from_file() does. */
+/* Makes a config of listeners that have a pool each. Fails as config_from_file() does. */
 struct config *config_from_flags(const struct config_flags *flags, const struct config_words *words,
                                  FILE *errors);
 /* Like config_from_file(), but loads only `admin_socket` and `status_listen`. So mistakes
@@ -378,11 +389,22 @@ void config_print(const struct config *config, FILE *output);
 
 /* Orders two struct config_certificate by file, name and kind, as for qsort(). */
 int config_certificate_compare(const void *first_certificate, const void *second_certificate);
+/* Writes why a pool that has loaded cannot do what it is set to. False if it can. */
+bool config_pool_is_doubtful(const struct config *config, const struct pool_config *pool,
+                             char *line, size_t size);
 /* Writes what is wrong with a certificate at this time, with its file. False if nothing is. */
 bool config_certificate_is_stale(const struct config_certificate *certificate, char *line,
                                  size_t size);
 
-/* Parses a duration such as "1.5s" into milliseconds. False if the text is not one. */
+/* So many events in a period. */
+struct rate {
+    int64_t count;
+    int64_t period;
+};
+
+/* Unpacks the value of a rate that is not "off". A plain number stands for so many a second. */
+struct rate config_rate(int64_t value);
+/* Parses a duration such as "1.5s" or "1m30s" into milliseconds. False if the text is not one. */
 bool config_parse_duration(const char *text, int64_t *value);
 /* The name in a backend's `srv:NAME`; NULL for any other address. */
 const char *config_service_name(const char *address);

@@ -11,6 +11,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/syslog.h"
+#include "base/text.h"
 #include "config/listeners.h"
 #include "config/pools.h"
 #include "config/preprocessor.h"
@@ -53,16 +55,31 @@ static void check_engine(struct loader *loader)
             demand->value);
 }
 
+/* Whether the text may well be meant as something other than the file of that name. */
+static bool resembles_log_word(const char *text)
+{
+    static const char *const words[] = {"stdout", "stderr", "syslog", "journal", "journald"};
+    size_t length = strcspn(text, ":");
+
+    for (size_t index = 0; index < ARRAY_SIZE(words); index++)
+        if (strlen(words[index]) == length && strncasecmp(text, words[index], length) == 0)
+            return true;
+    return strcmp(text, SYSLOG_PATH) == 0;
+}
+
 static void resolve_access_log(struct loader *loader)
 {
     const struct config_text *log = &loader->config->access_log;
     char path[PATH_MAX];
 
-    if (!log->text || strcmp(log->text, "stdout") == 0)
+    if (!log->text || strcmp(log->text, "stdout") == 0 || strcmp(log->text, "stderr") == 0 ||
+        strcmp(log->text, "syslog") == 0)
         loader->config->access_log_location = log->text;
-    else if (strcasecmp(log->text, "stdout") == 0 || strcasecmp(log->text, "stderr") == 0 ||
+    else if (resembles_log_word(log->text) ||
              !source_resolve(loader->source, log->line, log->text, path))
-        source_error(loader->source, log->line, "access_log = \"%s\": write \"stdout\", or a path",
+        source_error(loader->source, log->line,
+                     "access_log = \"%s\": write \"stdout\", \"stderr\", \"syslog\" (also for the "
+                     "journal), or the path of a file",
                      log->text);
     else
         loader->config->access_log_location = loader_copy_text(loader, path);
@@ -141,14 +158,16 @@ static void report_syntax_error(const config_t *tree, struct source *source)
     if (may_hold_secret(setting, text + strcspn(text, "\n")))
         text = "(the line is not shown, as it may hold a secret)";
     int length = (int)MIN(strcspn(text, "\n"), 200);
+    char shown[TEXT_LINE_SIZE];
+    snprintf(shown, sizeof(shown), "%.*s", length, text);
+    preprocessor_unmark(shown);
     if (strstr(config_error_text(tree), "duplicate"))
-        source_error(source, line, "a name is set twice in its group; remove one: %.*s", length,
-                     text);
+        source_error(source, line, "a name is set twice in its group; remove one: %s", shown);
     else
         source_error(source, line,
                      "%s; write name = value; with text in double quotes and names that begin "
-                     "with a letter: %.*s",
-                     config_error_text(tree), length, text);
+                     "with a letter: %s",
+                     config_error_text(tree), shown);
 }
 
 /* libconfig does not survive a failed allocation, and a reload must. */
@@ -202,13 +221,6 @@ struct config *config_admin_addresses_from_file(const char *path, FILE *errors)
     return load_file(path, &(struct config_words){0}, errors, NULL, admin_address_steps);
 }
 
-static config_setting_t *add_default_group(config_t *tree, const char *section)
-{
-    return config_setting_add(
-        config_setting_add(config_root_setting(tree), section, CONFIG_TYPE_GROUP), DEFAULT_NAME,
-        CONFIG_TYPE_GROUP);
-}
-
 static bool add_addresses(config_setting_t *group, const char *name, const char *addresses)
 {
     config_setting_t *list = config_setting_add(group, name, CONFIG_TYPE_LIST);
@@ -230,6 +242,28 @@ static void add_text(config_setting_t *group, const char *name, const char *text
         config_setting_set_string(config_setting_add(group, name, CONFIG_TYPE_STRING), text);
 }
 
+/* The first listener and its pool are named default, and the next default-2. */
+static bool add_listeners(config_setting_t *root, const struct config_flags *flags)
+{
+    config_setting_t *listeners = config_setting_add(root, "listeners", CONFIG_TYPE_GROUP);
+    config_setting_t *pools = config_setting_add(root, "pools", CONFIG_TYPE_GROUP);
+    char name[32] = DEFAULT_NAME;
+    unsigned number = 1;
+
+    for (const struct config_flags *pair = flags; pair; pair = pair->next) {
+        config_setting_t *listener = config_setting_add(listeners, name, CONFIG_TYPE_GROUP);
+
+        add_text(listener, "pool", name);
+        add_text(listener, "fast_path", flags->fast_path);
+        if (!add_addresses(listener, "bind", pair->binds) ||
+            !add_addresses(config_setting_add(pools, name, CONFIG_TYPE_GROUP), "backends",
+                           pair->backends))
+            return false;
+        snprintf(name, sizeof(name), DEFAULT_NAME "-%u", ++number);
+    }
+    return true;
+}
+
 struct config *config_from_flags(const struct config_flags *flags, const struct config_words *words,
                                  FILE *errors)
 {
@@ -238,12 +272,9 @@ struct config *config_from_flags(const struct config_flags *flags, const struct 
     config_t tree;
 
     config_init(&tree);
-    config_setting_t *listener = add_default_group(&tree, "listeners");
-    add_text(listener, "pool", DEFAULT_NAME);
-    add_text(listener, "fast_path", flags->fast_path);
     add_text(config_root_setting(&tree), "status_listen", flags->status);
-    if (add_addresses(listener, "bind", flags->binds) &&
-        add_addresses(add_default_group(&tree, "pools"), "backends", flags->backends))
+    add_text(config_root_setting(&tree), "admin_socket", flags->admin_socket);
+    if (add_listeners(config_root_setting(&tree), flags))
         config = build(&tree, &source, words, all_steps);
     else
         source_error(&source, 0, "out of memory");

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/syslog.h"
 #include "base/util.h"
 #include "config/preprocessor.h"
 
@@ -32,6 +33,7 @@ static const char *const last_resorts[] = {"queue", "refuse", "try_all", NULL};
 static const char *const roles[] = {"any", "primary", "replica", NULL};
 static const char *const tls_versions[] = {"1.2", "1.3", NULL};
 static const char *const tls_starts[] = {"off", "postgres", NULL};
+static const char *const log_destinations[] = {"stderr", "syslog", NULL};
 static const char *const dns_families[] = {"both", "ipv4", "ipv6", NULL};
 
 static const void *listener_defaults(const struct config *config)
@@ -116,15 +118,21 @@ const struct schema route_schema = {
 static const struct setting per_client_settings[] = {
     {"max_connections", SETTING_NUMBER, AT(per_client_config, max_connections), .by_default = "off",
      .min = 1, .max = BILLION, .may_be_off = true, .help = "Sessions of one client at a time"},
-    {"rate", SETTING_NUMBER, AT(per_client_config, rate), .by_default = "off",
-     .min = 1, .max = 1000000, .may_be_off = true, .help = "Its new connections a second"},
+    {"rate", SETTING_RATE, AT(per_client_config, rate), .by_default = "off",
+     .min = 1, .max = 1000000, .may_be_off = true,
+     .help = "Its new connections a second, or in another period, as in `\"10/m\"`"},
+    {"burst", SETTING_NUMBER, AT(per_client_config, burst), .by_default = "auto",
+     .min = 1, .max = 100000, .may_be_auto = true,
+     .help = "How many it may open at once; `auto` is the number in `rate`"},
+    {"exempt", SETTING_LIST, AT(per_client_config, exempt), .schema = TEXTS(SETTING_PREFIX),
+     .may_be_off = true, .help = "Networks to which these limits do not apply"},
 };
 static const struct schema per_client_schema = {
     "Limits for each client", ROWS(per_client_settings, struct per_client_config)};
 
 static const struct setting listener_settings[] = {
     {"bind", SETTING_LIST, AT(listener_config, binds), .schema = TEXTS(SETTING_BIND),
-     .example = "\":8080\"", .help = "One address to listen on, or several"},
+     .example = "\":8080\"", .help = "One address to listen on, or several; a port may be a range, as in `:8000-8099`"},
     {"free_bind", SETTING_BOOLEAN, AT(listener_config, free_bind), .by_default = "false",
      .help = "Bind an address that this host does not have yet"},
     {"socket_mode", SETTING_MODE, AT(listener_config, socket_mode), .by_default = "0660",
@@ -190,7 +198,8 @@ static const struct schema listener_schema = {
 
 static const struct setting backend_settings[] = {
     {"address", SETTING_ADDRESS, AT(backend_config, address), .example = "\"127.0.0.1:8080\"",
-     .help = "`host:port`, `[v6]:port`, `unix:/path`, `srv:NAME` or `k8s:NAMESPACE/SERVICE:PORT`"},
+     .help = "`host:port`, `[v6]:port`, `host:*` for the port that the client connected to, "
+             "`unix:/path`, `srv:NAME` or `k8s:NAMESPACE/SERVICE:PORT`"},
     {"name", SETTING_TEXT, AT(backend_config, name),
      .help = "What the log and the status call it, instead of its address"},
     {"weight", SETTING_NUMBER, AT(backend_config, weight), .by_default = "1", .min = 1,
@@ -396,14 +405,18 @@ static const struct setting top_settings[] = {
      .help = "After start-up, give up capabilities and system calls that serving does not need"},
     {"admin_socket", SETTING_TEXT, AT(config, admin_socket), .by_default = "auto", .may_be_off = true,
      .help = "The path of the socket for `millrace ctl`"},
-    {"status_listen", SETTING_BIND, AT(config, status_listen), .may_be_off = true,
+    {"status_listen", SETTING_SINGLE_BIND, AT(config, status_listen), .may_be_off = true,
      .help = "The address of the read-only status port"},
     {"access_log", SETTING_TEXT, AT(config, access_log), .may_be_off = true,
-     .help = "`stdout` or a file, for a JSON line about each session"},
+     .help = "`stdout`, `stderr`, `syslog` or a file, for a JSON line about each session"},
+    {"log", SETTING_CHOICE, AT(config, log), .by_default = "stderr", .words = log_destinations,
+     .help = "Where the log goes; under systemd, `syslog` is the journal"},
+    {"syslog_facility", SETTING_CHOICE, AT(config, syslog_facility), .by_default = "daemon",
+     .words = syslog_facility_names, .help = "Of both logs, where they go to `syslog`"},
     {"log_level", SETTING_CHOICE, AT(config, log_level), .by_default = "info",
      .words = log_level_names, .help = "`debug` adds a line for each session that ends"},
     {"log_format", SETTING_CHOICE, AT(config, log_format), .by_default = "text",
-     .words = log_format_names, .help = "Of the log on stderr"},
+     .words = log_format_names, .help = "Of the log"},
     {"watch_config", SETTING_BOOLEAN, AT(config, watch_config), .by_default = "false",
      .help = "Reload when this file, or one that it names, changes"},
     {"shutdown_delay", SETTING_DURATION, AT(config, shutdown_delay), .by_default = "0s", .max = YEAR,

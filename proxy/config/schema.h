@@ -10,12 +10,14 @@ enum setting_type {
     SETTING_DURATION,
     SETTING_GRACE,     /* a duration, "cut" or "keep" */
     SETTING_BANDWIDTH, /* bytes a second */
+    SETTING_RATE,      /* see config_rate() */
     SETTING_MODE,
     SETTING_BOOLEAN,
     SETTING_CHOICE,
     /* Stored as struct config_text. */
     SETTING_TEXT,
     SETTING_BIND,
+    SETTING_SINGLE_BIND, /* without a range of ports */
     SETTING_ADDRESS,
     SETTING_PREFIX,
     SETTING_SOURCE,

@@ -143,6 +143,7 @@ struct accept_context {
     const struct policy *policy; /* in that snapshot */
     int family;
     struct peer bound; /* the listening socket's address */
+    bool is_activated; /* it is systemd's, and outlives this process */
 };
 
 /* How far a PostgreSQL client has come with `starttls`. The numbers are part of the takeover
