@@ -30,7 +30,8 @@ _millrace() {
             sed -n '4,$s|^  \([-[:alnum:]_.]*\)  *\([-[:alnum:]_.:/#]*\) .*|\1/\2|p')
         ;;
     *\|"ctl backend "*) offers='drain disable enable weight' ;;
-    *\|"ctl sessions"*) offers='listener= pool= backend= client= sni= state= fast_path= worker= sort= limit=' ;;
+    *\|"ctl sessions"*) offers='listener= pool= backend= client= sni= state= fast_path= worker= outgoing_port= sort= limit=' ;;
+    *\|"ctl clients"*) offers='sort= limit= client=' ;;
     esac
     mapfile -t COMPREPLY < <(compgen -W "$offers" -- "$current")
 }

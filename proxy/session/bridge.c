@@ -11,17 +11,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "net/socket.h"
-#include "session/quiesce.h"
 
 #define HEADER_SIZE sizeof(uint32_t)
-
-/* The transport. */
 
 /* Takes the next bytes of a frame, which are none while its header is being read. */
 static struct tls_input take_piece(struct codec *codec, struct tls_input *input)
@@ -114,96 +108,4 @@ bool bridge_send_facts(struct session *session)
                                               client->codec->facts.length);
 
     return bytes_append(&client->flow.held, frame.data, frame.length) == 0;
-}
-
-/* Making one. */
-
-int bridge_prepare(struct transfer *transfer, enum side side)
-{
-    struct transfer *bridge = calloc(1, sizeof(*bridge));
-    int ends[2];
-
-    if (!bridge || !transport_open(&bridge->session.legs[!side], TRANSPORT_BRIDGE)) {
-        free(bridge);
-        return -ENOMEM;
-    }
-    transfer->bridges[side] = bridge;
-    bool is_open = socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0;
-    bridge->session.legs[!side].socket.fd = is_open ? ends[0] : -1;
-    return is_open ? ends[1] : -errno;
-}
-
-void bridge_cancel(struct transfer *transfer)
-{
-    for (int side = CLIENT; side <= BACKEND; side++) {
-        struct transfer *bridge = transfer->bridges[side];
-
-        if (!bridge)
-            continue;
-        if (bridge->session.legs[!side].socket.fd >= 0)
-            close(bridge->session.legs[!side].socket.fd);
-        transport_free(&bridge->session.legs[!side]);
-        free(bridge);
-        transfer->bridges[side] = NULL;
-    }
-}
-
-/* What is encrypted already stays with the TLS leg, with the half-close that may be in it. What has
- * been decrypted has gone to the new process, with how its stream has ended. */
-static void move_leg(struct session *session, struct session *bridge, enum side side)
-{
-    struct leg *from = &session->legs[side];
-    struct leg *other = &session->legs[!side];
-    struct leg *tls = &bridge->legs[side];
-    struct leg *inner = &bridge->legs[!side];
-
-    *tls = (struct leg){.socket.fd = from->socket.fd,
-                        .state = from->state,
-                        .transport = TRANSPORT_TLS,
-                        .codec = from->codec};
-    if (tls->state.stream == STREAM_FIN_READ)
-        tls->state.stream = STREAM_FIN_SENT;
-    from->socket.fd = -1;
-    from->codec = NULL;
-    from->transport = TRANSPORT_PLAIN;
-
-    inner->flow.held = other->flow.held;
-    other->flow.held = (struct bytes){0};
-    inner->state = (struct leg_state){
-        .bytes_read = other->state.bytes_read,
-        .stream = other->state.stream == STREAM_CUT ? STREAM_OPEN : other->state.stream,
-        .is_unix = true};
-    inner->codec->ending = inner->state.stream == STREAM_OPEN ? 0 : STREAM_ENDED;
-    inner->codec->is_ready = true;
-}
-
-void bridge_commit(struct transfer *transfer)
-{
-    struct session *session = &transfer->session;
-    struct listener *listener = session->slots.listener;
-
-    for (enum side side = CLIENT; side <= BACKEND; side++) {
-        struct transfer *bridge = transfer->bridges[side];
-
-        if (!bridge)
-            continue;
-        move_leg(session, &bridge->session, side);
-        bridge->buffers[side] = transfer->buffers[side];
-        bridge->session.state = session->state;
-        bridge->session.state.connect_us = 1;
-        bridge->session.state.had_backlog = true;
-        bridge->session.state.reason =
-            session->legs[side].state.broken ? CLOSE_CLIENT_RESET : CLOSE_CLIENT_CLOSED;
-        if (!bridge->session.legs[side].codec->is_ready) {
-            bridge->session.setup = session->setup;
-            bridge->session.server_name = session->server_name;
-            session->setup = NULL;
-            session->server_name = NULL;
-        }
-        listener->idle_timeout = listener->half_close_timeout = listener->max_age = NEVER;
-        listener->bandwidth = NEVER;
-        listener_add_session(bridge->session.slots.listener = listener);
-        transfer->origin->shared->sessions++;
-        transfer_send_to(bridge, transfer->origin);
-    }
 }

@@ -23,7 +23,7 @@ static void close_leg(struct leg *leg, bool is_whole)
     relay_discard(leg);
     if (leg->socket.fd >= 0)
         transport_of(leg)->close(leg, is_whole, loop->now < loop->shared->sockets_shared_until);
-    transport_free(leg);
+    leg_free_codec(leg);
 }
 
 static void finish(struct session *session)

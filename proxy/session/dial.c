@@ -193,7 +193,7 @@ static union address address_to_dial(const struct session *session)
 
     if (address_lacks_port(&address))
         address_set_port(&address, session->setup->original_destination.port
-                                       ?: socket_local(session->legs[CLIENT].socket.fd).port);
+                                       ?: socket_local(leg_outer_fd(&session->legs[CLIENT])).port);
     return address;
 }
 

@@ -25,7 +25,6 @@
 #define TURN_NS 400000
 #define READ_SIZE ((size_t)16 * KIB)
 #define LEAST_ANSWER_MS 1000 /* for a client, however long its ClientHello has waited for us */
-#define SECOND_HELLO_SIZE (192 * KIB) /* what OpenSSL may allocate on the word of its header */
 
 enum { BEGUN, NOT_BEGUN }; /* the loop's queues */
 
@@ -201,19 +200,19 @@ static bool advance_handshake(struct session *session)
         fail_tls(session);
         return false;
     }
-    codec->is_ready = result == TLS_IS_DONE;
+    session->setup->handshake.is_over = result == TLS_IS_DONE;
     if (waiting->length > 0)
         bytes_consume(waiting, waiting->length - input.length);
     else if (input.length > 0 && bytes_append(waiting, input.data, input.length) < 0)
         session_end(session, CLOSE_OUT_OF_RESOURCES);
-    if (session->phase == PHASE_HANDSHAKE && codec->tls && tls_stream_is_in_hello(codec->tls) &&
-        session->setup->preread.charged < SECOND_HELLO_SIZE)
-        preread_charge(session, SECOND_HELLO_SIZE);
     return session->phase != PHASE_CLOSING;
 }
 
 static void finish(struct session *session)
 {
+    session->setup->handshake.is_over = false;
+    if (leg_of(session)->codec)
+        leg_of(session)->codec->is_ready = true;
     if (session->phase == PHASE_SECURING) {
         dial_finish(session, 0);
     } else if (!session_is_bridge(session)) {
@@ -233,10 +232,10 @@ static void take_step(struct session *session)
     if (!send_output(session) ||
         (session->setup->handshake.awaits_consent && !receive_consent(session)))
         return;
-    if (leg->codec && !leg->codec->is_ready &&
+    if (leg->codec && !session->setup->handshake.is_over &&
         !(advance_handshake(session) && send_output(session)))
         return;
-    if (!leg->codec || leg->codec->is_ready)
+    if (!leg->codec || session->setup->handshake.is_over)
         finish(session);
     else if (transport_has_input(leg))
         join_queue(session);
@@ -319,7 +318,7 @@ static void leave_with_backend(struct session *session)
 {
     leave_queue(session);
     bytes_clear(&session->setup->handshake.output);
-    session->setup->handshake.awaits_consent = false;
+    session->setup->handshake.awaits_consent = session->setup->handshake.is_over = false;
 }
 
 static void on_backend_timeout(struct timer *timer)

@@ -47,6 +47,11 @@ int session_pack(struct transfer *transfer, struct packed_session *packed);
 /* Closes the other process's ends of new bridges. Call it after session_pack(), even if that has
  * failed, once they have been sent. */
 void session_finish_packing(const struct transfer *transfer, const struct packed_session *packed);
+/* After a takeover has failed: frees the transfer's bridges, if it has any. */
+void session_cancel_packing(struct transfer *transfer);
+/* After its commit: moves the TLS legs into their bridges, and starts those on the loop that the
+ * transfer came from. The transfer is left to be discarded. It cannot fail. */
+void session_commit_packing(struct transfer *transfer);
 /* Fills in a zeroed transfer, which takes over the descriptors and memory of `packed`. The caller
  * then sets the session's slots. False if out of memory; the transfer can still be discarded. */
 bool session_unpack(struct transfer *transfer, struct packed_session *packed);

@@ -54,7 +54,7 @@ static bool is_stalled(const struct setup *setup)
     int64_t age = session->loop->now - setup->preread.began;
 
     if (session->phase == PHASE_HANDSHAKE) {
-        int round_trip = socket_traits(transport_outer_fd(&session->legs[CLIENT])).round_trip_us;
+        int round_trip = socket_traits(leg_outer_fd(&session->legs[CLIENT])).round_trip_us;
 
         return !setup->handshake.queue &&
                age >= STALLED_AFTER_MS + 2 * MIN(round_trip / 1000, LONGEST_ROUND_TRIP_MS);
@@ -88,7 +88,9 @@ void preread_note_answer(struct session *session)
     TAILQ_INSERT_TAIL(&loop->prereading, session->setup, preread.link);
 }
 
-void preread_charge(struct session *session, size_t length)
+/* Counts bytes against the loop's preread budget, and evicts the oldest sessions while it is
+ * exceeded. That may end this session. */
+static void charge(struct session *session, size_t length)
 {
     struct session_loop *loop = session->loop;
 
@@ -119,7 +121,7 @@ static void read_more(struct session *session)
     if (result > 0 && bytes_append(bytes, scratch, (size_t)result) < 0)
         session_end(session, CLOSE_OUT_OF_RESOURCES);
     else if (result > 0)
-        preread_charge(session, (size_t)result);
+        charge(session, (size_t)result);
     else if (result != -EAGAIN)
         session_end(session, reason_for_end(session, result));
 }
@@ -255,7 +257,7 @@ void preread_join(struct session *session, size_t held)
                session->state.opened_at + session->slots.listener->preread_timeout);
     if (session->phase == PHASE_HANDSHAKE) {
         await_stall(loop);
-        preread_charge(session, held);
+        charge(session, held);
     }
 }
 

@@ -14,8 +14,5 @@ void preread_make_room(struct timer *timer);
 void preread_join(struct session *session, size_t held);
 /* Takes the session off that list. */
 void preread_leave(struct session *session);
-/* Counts bytes against the loop's preread budget, and evicts the oldest sessions while it is
- * exceeded. That may end this session. */
-void preread_charge(struct session *session, size_t length);
 /* Notes that the client has been sent something, so that its silence counts from now. */
 void preread_note_answer(struct session *session);

@@ -82,7 +82,7 @@ void transfer_discard(struct transfer *transfer, struct session_shared *shared)
         if (leg->socket.fd >= 0)
             close(leg->socket.fd);
         bytes_clear(&leg->flow.held);
-        transport_free(leg);
+        leg_free_codec(leg);
     }
     session_free_setup(session);
     free(session->server_name);

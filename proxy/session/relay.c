@@ -208,13 +208,20 @@ void relay_break(struct leg *leg, int error)
     advance_endings(session);
 }
 
-/* Breaks the leg if its socket has an error pending, or if it is a bridge that was closed before
- * the stream to it had ended. */
+/* Whether a bridge that is closed now was closed too soon: before the stream to it had ended, or
+ * in the old process, before a stream that the new one would have waited for is delivered. */
+static bool is_bridge_needed(const struct leg *leg)
+{
+    return !is_done(leg_other(leg)) ||
+           (session_is_bridge(leg->session) && leg->state.bytes_read > SHORT_STREAM);
+}
+
+/* Breaks the leg if its socket has an error pending, or if it is a bridge that is gone. */
 static void check_error(struct leg *leg)
 {
     int error = socket_take_error(leg->socket.fd);
 
-    if (!error && leg->transport == TRANSPORT_BRIDGE && !is_done(leg_other(leg)) &&
+    if (!error && leg->transport == TRANSPORT_BRIDGE && is_bridge_needed(leg) &&
         bridge_is_closed(leg))
         error = -EPIPE;
     if (error)
@@ -225,7 +232,7 @@ static void check_error(struct leg *leg)
 static void hold(struct leg *source, struct tls_input wire)
 {
     if (!wire.data)
-        end_on_failure(source, -ENOMEM);
+        relay_break(leg_other(source), -EPROTO);
     else if (wire.length > 0)
         end_on_failure(source, bytes_append(&source->flow.held, wire.data, wire.length));
 }

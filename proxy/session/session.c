@@ -2,10 +2,12 @@
 #include "session/session.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/memory_budget.h"
+#include "host/sizing.h"
 #include "net/socket.h"
-#include "session/transport.h"
+#include "tls/stream.h"
 #include "upstream/queue.h"
 
 /* What belonged to the loop before is dropped: requests, pipes, turns and the timer. */
@@ -123,6 +125,25 @@ void session_free_setup(struct session *session)
     session->setup = NULL;
 }
 
+void leg_free_codec(struct leg *leg)
+{
+    struct codec *codec = leg->codec;
+
+    if (!codec)
+        return;
+    if (leg->transport == TRANSPORT_TLS)
+        memory_budget_charge(-TLS_LEG_MEMORY);
+    if (codec->outer_fd >= 0)
+        close(codec->outer_fd);
+    tls_stream_free(codec->tls);
+    tls_context_release(codec->context);
+    bytes_clear(&codec->undecoded);
+    bytes_clear(&codec->facts);
+    free(codec);
+    leg->codec = NULL;
+    leg->transport = TRANSPORT_PLAIN;
+}
+
 void session_drop_backend(struct session *session)
 {
     struct io_socket *socket = &session->legs[BACKEND].socket;
@@ -130,7 +151,7 @@ void session_drop_backend(struct session *session)
     if (socket->fd >= 0)
         socket_close(socket->fd, false);
     socket->fd = -1;
-    transport_free(&session->legs[BACKEND]);
+    leg_free_codec(&session->legs[BACKEND]);
     if (session->slots.backend)
         backend_remove_session(session->slots.backend);
     session->slots.backend = NULL;
@@ -161,6 +182,6 @@ const struct peer *session_client(struct session *session)
 {
     if (session->state.client.kind == PEER_ANY)
         session->state.client =
-            socket_remote(transport_outer_fd(&session->legs[CLIENT]), session->state.family);
+            socket_remote(leg_outer_fd(&session->legs[CLIENT]), session->state.family);
     return &session->state.client;
 }

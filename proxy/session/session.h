@@ -93,6 +93,29 @@ struct flow {
     bool backed_up;          /* the other socket must be writable before anything else happens */
 };
 
+#define STREAM_ENDED 1 /* in a codec's `ending` */
+
+enum transport_kind { TRANSPORT_PLAIN, TRANSPORT_TLS, TRANSPORT_BRIDGE, TRANSPORT_COUNT };
+
+/* The state of a transport other than the plain one. */
+struct codec {
+    struct bytes undecoded; /* read from the socket; they come before any that it still has */
+    struct bytes facts;     /* of a client's handshake, for tls_fact() */
+    int ending;             /* what decoding has found: STREAM_ENDED or a negative errno; else 0 */
+    bool is_ready;          /* its handshake is over, and all of it is sent */
+    bool has_replied;       /* decoding has added to the bytes that go to this leg */
+
+    /* TLS. */
+    struct tls_stream *tls;      /* NULL until a client's handshake has its first turn */
+    struct tls_context *context; /* held, for that turn; or NULL */
+
+    /* A bridge. */
+    int outer_fd; /* our copy of the TLS connection's socket; -1 in the process that ciphers */
+    bool is_outer_unix;
+    uint8_t header_length; /* the bytes of a frame's header that have been read */
+    uint32_t frame_left;   /* the bytes of the frame still to come; or its header so far */
+};
+
 /* One socket, and what is read from it. */
 struct leg {
     struct io_socket socket; /* its fd is -1 while there is no connection */
@@ -163,6 +186,7 @@ struct preread {
 struct handshake {
     struct bytes output;       /* that the socket has yet to take */
     char *protocol;            /* that ALPN must choose for the client; or NULL */
+    bool is_over;              /* but for `output` */
     bool awaits_consent;       /* the backend has been asked for TLS, and has yet to answer */
     struct setup_queue *queue; /* the loop's in which it waits for its next step; or NULL */
     TAILQ_ENTRY(setup) link;
@@ -259,6 +283,12 @@ static inline struct leg *leg_other(const struct leg *leg)
     return &leg->session->legs[!leg_side(leg)];
 }
 
+/* The socket that leads to the leg's peer, which for a bridge is not the one that is read. */
+static inline int leg_outer_fd(const struct leg *leg)
+{
+    return leg->codec && leg->codec->outer_fd >= 0 ? leg->codec->outer_fd : leg->socket.fd;
+}
+
 /* Whether backend_cut() has hit the backend since the session took its slot there. */
 static inline bool session_is_cut(const struct session *session)
 {
@@ -286,6 +316,8 @@ void session_free(struct session *session);
 void session_leave_setup(struct session *session);
 /* Frees the session's `setup`, if it still has one. */
 void session_free_setup(struct session *session);
+/* Frees the leg's codec, if it has one, and makes it plain. Any thread may call it. */
+void leg_free_codec(struct leg *leg);
 /* Closes a connect attempt that the engine has let go of, and frees its slot on the backend. */
 void session_drop_backend(struct session *session);
 /* Releases a session's listener, backend and client, and frees its slot under max_connections. Any

@@ -18,7 +18,7 @@
 
 static int client_fd(const struct setup *setup)
 {
-    return transport_outer_fd(&setup->session->legs[CLIENT]);
+    return leg_outer_fd(&setup->session->legs[CLIENT]);
 }
 
 const struct peer *setup_server(struct setup *setup)

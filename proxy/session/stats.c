@@ -162,7 +162,7 @@ void stats_describe(struct session *session, struct session_record *record)
     record->bytes[BACKEND] = session->legs[BACKEND].state.bytes_read;
     record->rate = stats_rate(session);
     for (int side = CLIENT; side <= BACKEND; side++)
-        record->fds[side] = session->setup ? -1 : transport_outer_fd(&session->legs[side]);
+        record->fds[side] = session->setup ? -1 : leg_outer_fd(&session->legs[side]);
     record->client = *session_client(session);
     record_set_names(
         record, (const char *[]){session->slots.listener->name, upstream ? upstream->name : NULL,

@@ -84,8 +84,8 @@ static int64_t last_drained(struct leg *leg)
     int before = leg->state.unread;
 
     if (!(leg->transport == TRANSPORT_BRIDGE ? leg->codec->is_outer_unix : leg->state.is_unix))
-        return now - socket_inspect(transport_outer_fd(leg)).since_sent;
-    leg->state.unread = socket_unread(transport_outer_fd(leg));
+        return now - socket_inspect(leg_outer_fd(leg)).since_sent;
+    leg->state.unread = socket_unread(leg_outer_fd(leg));
     return leg->state.unread != before ? now : 0;
 }
 

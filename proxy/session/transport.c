@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/memory_budget.h"
 #include "host/sizing.h"
@@ -52,25 +51,6 @@ bool transport_open(struct leg *leg, enum transport_kind kind)
     if (kind == TRANSPORT_TLS)
         memory_budget_charge(TLS_LEG_MEMORY);
     return true;
-}
-
-void transport_free(struct leg *leg)
-{
-    struct codec *codec = leg->codec;
-
-    if (!codec)
-        return;
-    if (leg->transport == TRANSPORT_TLS)
-        memory_budget_charge(-TLS_LEG_MEMORY);
-    if (codec->outer_fd >= 0)
-        close(codec->outer_fd);
-    tls_stream_free(codec->tls);
-    tls_context_release(codec->context);
-    bytes_clear(&codec->undecoded);
-    bytes_clear(&codec->facts);
-    free(codec);
-    leg->codec = NULL;
-    leg->transport = TRANSPORT_PLAIN;
 }
 
 /* Bytes that come while others wait only join them, so that those are decoded by the flow's own

@@ -8,28 +8,6 @@
 
 /* A loop's scratch has two such halves, and a conversion writes to the one it does not read. */
 #define SCRATCH_HALF (SCRATCH_SIZE + 2 * TLS_GROWTH)
-#define STREAM_ENDED 1 /* in a codec's `ending` */
-
-enum transport_kind { TRANSPORT_PLAIN, TRANSPORT_TLS, TRANSPORT_BRIDGE, TRANSPORT_COUNT };
-
-/* The state of a transport other than the plain one. */
-struct codec {
-    struct bytes undecoded; /* read from the socket; they come before any that it still has */
-    struct bytes facts;     /* of a client's handshake, for tls_fact() */
-    int ending;             /* what decoding has found: STREAM_ENDED or a negative errno; else 0 */
-    bool is_ready;          /* its handshake is over */
-    bool has_replied;       /* decoding has added to the bytes that go to this leg */
-
-    /* TLS. */
-    struct tls_stream *tls;      /* NULL until a client's handshake has its first turn */
-    struct tls_context *context; /* held, for that turn; or NULL */
-
-    /* A bridge. */
-    int outer_fd; /* our copy of the TLS connection's socket; -1 in the process that ciphers */
-    bool is_outer_unix;
-    uint8_t header_length; /* the bytes of a frame's header that have been read */
-    uint32_t frame_left;   /* the bytes of the frame still to come; or its header so far */
-};
 
 /* The operations of one transport. None blocks. The plain one has only the last three. */
 struct transport {
@@ -73,12 +51,6 @@ static inline bool transport_has_input(const struct leg *leg)
     return leg->codec && leg->codec->undecoded.length > 0;
 }
 
-/* The socket that leads to the leg's peer, which for a bridge is not the one that is read. */
-static inline int transport_outer_fd(const struct leg *leg)
-{
-    return leg->codec && leg->codec->outer_fd >= 0 ? leg->codec->outer_fd : leg->socket.fd;
-}
-
 /* Whether the session only ciphers a connection for the process that has taken over. */
 static inline bool session_is_bridge(const struct session *session)
 {
@@ -98,8 +70,6 @@ static inline const char *session_tls_fact(const struct session *session, enum t
 
 /* Gives a plain leg that transport, with a new codec. False if out of memory. */
 bool transport_open(struct leg *leg, enum transport_kind kind);
-/* Frees the leg's codec, if it has one, and makes it plain. Any thread may call it. */
-void transport_free(struct leg *leg);
 
 /* Decodes bytes that were just read from a leg with a codec; or if there are none, up to `limit` of
  * those that wait. The result is in the loop's scratch. */

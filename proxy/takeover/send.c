@@ -19,7 +19,7 @@
 #include "control/listening.h"
 #include "host/notify.h"
 #include "session/arming.h"
-#include "session/bridge.h"
+#include "session/transport.h"
 #include "takeover/bans.h"
 #include "takeover/channel.h"
 #include "takeover/counts.h"
@@ -476,10 +476,10 @@ static void release_workers(struct takeover_sender *sender, bool is_committed)
          transfer = next) {
         next = STAILQ_NEXT(transfer, link);
         if (is_committed) {
-            bridge_commit(transfer);
+            session_commit_packing(transfer);
             transfer_discard(transfer, workers->shared);
         } else {
-            bridge_cancel(transfer);
+            session_cancel_packing(transfer);
             transfer_send_to(transfer, transfer->origin);
         }
     }

@@ -41,6 +41,15 @@ static bool needs_partial_chains(const struct pem *file, const struct pem *crls)
     return !crls;
 }
 
+/* OpenSSL looks no further than a certificate that it trusts, so a revoked one must not be. */
+static bool is_revoked(const struct pem *crls, X509 *certificate)
+{
+    for (int index = 0; crls && index < sk_X509_CRL_num(crls->crls); index++)
+        if (X509_CRL_get0_by_cert(sk_X509_CRL_value(crls->crls, index), NULL, certificate) == 1)
+            return true;
+    return false;
+}
+
 /* Folds a digest in so that the order of the blocks makes no difference. */
 static bool add_to_digest(struct tls_authorities *authorities, const uint8_t *digest)
 {
@@ -60,7 +69,7 @@ bool tls_authorities_open(struct tls_authorities *authorities, const struct pem 
     for (int index = 0; is_open && index < sk_X509_num(file->certificates); index++) {
         X509 *certificate = sk_X509_value(file->certificates, index);
 
-        is_open = X509_STORE_add_cert(store, certificate) &&
+        is_open = (is_revoked(crls, certificate) || X509_STORE_add_cert(store, certificate)) &&
                   X509_digest(certificate, EVP_sha256(), digest, NULL) &&
                   add_to_digest(authorities, digest);
     }

@@ -66,6 +66,10 @@ static bool configure(struct tls_context *context, const struct tls_settings *se
     int min_version = settings->min_version == TLS_VERSION_1_3 ? TLS1_3_VERSION : TLS1_2_VERSION;
 
     SSL_CTX_set_options(library, SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION);
+#ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION /* from 3.2; the limit on a chain does not cover those \
+                                             */
+    SSL_CTX_set_options(library, SSL_OP_NO_RX_CERTIFICATE_COMPRESSION);
+#endif
     SSL_CTX_set_mode(library, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     if (settings->authorities)
         SSL_CTX_set1_cert_store(library, settings->authorities->store);

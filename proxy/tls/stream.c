@@ -160,6 +160,14 @@ static bool wants_input(const SSL *library)
     return exchange.is_starved && SSL_want_read(library);
 }
 
+/* OpenSSL allocates up to 170 KiB on the word of a ClientHello's header, even for a renegotiation
+ * that it will refuse. Preread has made sure that the first one is whole. A later one may not leave
+ * that memory waiting. */
+static bool awaits_rest_of_hello(const SSL *library)
+{
+    return exchange.input.length == 0 && SSL_get_state(library) == TLS_ST_SR_CLNT_HELLO;
+}
+
 enum tls_result tls_stream_handshake(struct tls_stream *stream, struct tls_input *input,
                                      struct bytes *output)
 {
@@ -167,7 +175,7 @@ enum tls_result tls_stream_handshake(struct tls_stream *stream, struct tls_input
     int result = SSL_do_handshake(stream->library);
 
     *input = exchange.input;
-    if (result <= 0 && !wants_input(stream->library))
+    if (result <= 0 && (!wants_input(stream->library) || awaits_rest_of_hello(stream->library)))
         return TLS_IS_BROKEN;
     if (ERR_peek_error()) /* it would make a later close_notify look like a failure */
         ERR_clear_error();
@@ -189,7 +197,9 @@ enum tls_result tls_stream_decrypt(struct tls_stream *stream, struct tls_input *
     *input = exchange.input;
     stream->replied = (uint32_t)(MIN(stream->replied, queued) + replies->length - queued);
     if (result > 0 || wants_input(library))
-        return stream->replied > MOST_REPLIED ? TLS_IS_BROKEN : TLS_GOES_ON;
+        return stream->replied > MOST_REPLIED || (result <= 0 && awaits_rest_of_hello(library))
+                   ? TLS_IS_BROKEN
+                   : TLS_GOES_ON;
     return SSL_get_error(library, result) == SSL_ERROR_ZERO_RETURN ? TLS_IS_DONE : TLS_IS_BROKEN;
 }
 
@@ -204,11 +214,6 @@ ssize_t tls_stream_encrypt(struct tls_stream *stream, const char *plain, size_t 
         return exchange.wire - wire;
     ERR_clear_error();
     return -1;
-}
-
-bool tls_stream_is_in_hello(const struct tls_stream *stream)
-{
-    return SSL_get_state(stream->library) == TLS_ST_SR_CLNT_HELLO;
 }
 
 bool tls_stream_may_end_silently(const struct tls_stream *stream)
@@ -262,6 +267,8 @@ static enum tls_fault explain(const struct tls_stream *stream, char cause[TEXT_L
     else if (reason >= SSL_AD_REASON_OFFSET)
         text_print(cause, "it has sent the alert \"%s\"",
                    ERR_reason_error_string(ERR_peek_error()) ?: "unknown");
+    else if (!reason && SSL_get_state(library) == TLS_ST_SR_CLNT_HELLO)
+        text_print(cause, "it has sent only part of a second ClientHello");
     else if (stream->replied > MOST_REPLIED)
         text_print(cause, "it keeps asking for new keys, and reads no answer");
     else

@@ -66,8 +66,6 @@ enum tls_result tls_stream_decrypt(struct tls_stream *stream, struct tls_input *
  * writes close_notify. */
 ssize_t tls_stream_encrypt(struct tls_stream *stream, const char *plain, size_t length, char *wire);
 
-/* Whether a server has the beginning of a ClientHello, and waits for the rest. */
-bool tls_stream_is_in_hello(const struct tls_stream *stream);
 /* Whether the connection may end here without close_notify, and the stream count as whole. */
 bool tls_stream_may_end_silently(const struct tls_stream *stream);
 /* Directly after TLS_IS_BROKEN, which it must follow: writes the cause. */

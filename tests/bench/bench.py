@@ -8,6 +8,7 @@ import sys
 import backends
 import changes
 import fast_path
+import incident
 import memory
 import network
 import other_tools
@@ -20,7 +21,7 @@ import watching
 
 PARTS = {module.__name__: module for module in [
     peers, tls, fast_path, other_tools, pressure, memory, routes, backends, watching, changes,
-    scale]}
+    incident, scale]}
 TURNS = 9, 700  # rounds and milliseconds, unless a part has TURNS of its own
 
 

@@ -150,6 +150,7 @@ def print_table(options, peers, own, workloads):
 
 def print_memory(options, specs, folder):
     context = ssl.create_default_context(cafile=f"{folder}/ecdsa.pem")
+    context.set_ecdh_curve("X25519")  # as in the other rows; OpenSSL keeps both ends' key shares
     memory.print_sizes(
         options, {name: spec for name, spec in specs.items() if name not in options.without},
         IDLE_HALF, wrap=lambda client: context.wrap_socket(client, server_hostname=SERVER_NAME))

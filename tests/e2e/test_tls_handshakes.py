@@ -195,6 +195,20 @@ def test_nobody_unverified_reaches_a_backend(lab, version):
         for name in ["app.test", app]]
 
 
+def test_a_revoked_intermediate_is_refused_though_it_is_trusted(lab):
+    site = Site(lab)
+    good, bad = authority("good", site.root), authority("bad", site.root)
+    lab.write("trusted.pem", good.cert + bad.cert)
+    lab.write("all.crl", site.root.crl(bad) + good.crl() + bad.crl())
+    proxy = lab.start([lab.backend().greet(b"hi")], listener='''tls = { cert_file = "site.pem";
+        client_ca_file = "trusted.pem"; crl_file = "all.crl"; };''')
+    assert "alert" in attempt(site, proxy.port, site.client_context(bad.issue("me.test")))
+    lab.write("trusted.pem", good.cert + bad.cert + site.root.cert + authority("far", authority("gone")).cert)
+    assert "error" not in proxy.command("reload")
+    assert "alert" in attempt(site, proxy.port, site.client_context(bad.issue("me.test")))
+    assert attempt(site, proxy.port, site.client_context(good.issue("me.test"))).greeting == b"hi"
+
+
 def test_routes_inherit_change_or_pass_through(lab):
     site = Site(lab)
     inner, own = site.root.issue("through.test"), site.root.issue("own.test")

@@ -39,7 +39,8 @@ def test_stalled_handshakes_make_room_and_fit(cgroup, lab, is_retried):
     round_trip(*site.session(proxy, backend, "terminate"))
     round_trip(*open_session)
     status = proxy.status()
-    assert {reason for reason, count in status["endings"].items() if count} == {"preread_evicted"}
+    assert {reason for reason, count in status["endings"].items() if count} == {
+        "tls_failed" if is_retried else "preread_evicted"}
     assert proxy.resident() < 32 * MIB
 
 

@@ -252,6 +252,19 @@ def test_the_death_of_either_process_is_a_reset(lab, dies):
     assert read_to_end(client) == read_to_end(server) == (b"", "reset")
 
 
+def test_the_old_process_ends_a_bridge_that_is_backed_up_when_its_owner_dies(lab):
+    rig = Rig(lab, "terminate", is_bridged=True)
+    client, server = rig.sessions(1, receive_buffer=4096)[0]
+    client.shutdown(socket.SHUT_WR)
+    assert read_to_end(server) == (b"", "fin")
+    data = payload(24 << 20)
+    fill(server, data)
+    rig.proxy.signal(signal.SIGKILL)
+    rig.proxy.wait()
+    received, ending = read_to_end(client)
+    assert (received, ending) == (data[:len(received)], "reset") and rig.old.wait() == 0
+
+
 def test_a_signal_drains_the_process_that_lingers(lab):
     rig = Rig(lab, "terminate", is_bridged=True)
     client, server = rig.sessions(1)[0]
