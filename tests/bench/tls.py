@@ -1,5 +1,6 @@
 """TLS beside HAProxy and nginx. The load generator agrees only to TLS 1.3 with AES-128-GCM and
 X25519, and every proxy has the same keys."""
+import ctypes
 import os
 import pathlib
 import ssl
@@ -148,9 +149,17 @@ def print_table(options, peers, own, workloads):
             print_latencies(options, targets, latencies)
 
 
+def offer_only(context, group):
+    """The group of the other rows. It matters, since OpenSSL keeps both ends' key shares. Python
+    3.11 cannot name this one, so the call goes to the SSL_CTX, the object's first member."""
+    set_groups_list, address = 92, id(context) + object.__basicsize__
+    assert ctypes.CDLL("libssl.so.3").SSL_CTX_ctrl(ctypes.c_void_p.from_address(address),
+                                                   set_groups_list, ctypes.c_long(0), group) == 1
+
+
 def print_memory(options, specs, folder):
     context = ssl.create_default_context(cafile=f"{folder}/ecdsa.pem")
-    context.set_ecdh_curve("X25519")  # as in the other rows; OpenSSL keeps both ends' key shares
+    offer_only(context, b"X25519")
     memory.print_sizes(
         options, {name: spec for name, spec in specs.items() if name not in options.without},
         IDLE_HALF, wrap=lambda client: context.wrap_socket(client, server_hostname=SERVER_NAME))

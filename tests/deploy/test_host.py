@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from conftest import PREPARED, podman
+from conftest import PREPARED, connect_tls, podman, self_signed
 from harness import ROOT, Backend, Streams, eventually, output_of, round_trip
 from servers import serving
 
@@ -70,6 +70,26 @@ def test_the_drop_in_allows_the_fast_path(service):
         eventually(lambda: round_trip(client, server) or status(service)["fast_bytes"])
     service(f"""cp /root/plain.conf {config}; rm -r {folder}
         systemctl daemon-reload; systemctl restart millrace; : >/var/log/millrace/access.log""")
+
+
+def test_a_takeover_returns_while_the_old_process_stays_for_tls(service, tmp_path):
+    config, files = "/etc/millrace/millrace.conf", self_signed(tmp_path, "a.test")
+    service(f"""echo '{"".join(path.read_text() for path in files)}' >/etc/millrace/site.pem
+        cp {config} /root/plain.conf
+        sed -i 's/pool =/tls = {{ cert_file = "site.pem"; }}; &/' {config}
+        systemctl reload millrace""")
+    first = status(service)["pid"]
+    with contextlib.closing(Backend(port=8081)) as backend, connect_tls(
+            ("127.0.0.1", 8080), "a.test", files[0]) as client, backend.accept() as server:
+        round_trip(client, server)
+        service("touch /run/millrace/takeover; systemctl reload millrace")
+        round_trip(client, server)
+        main_process = int(service("systemctl show --value -p MainPID millrace"))
+        assert status(service)["pid"] == main_process != first
+    eventually(lambda: service(f"test -e /proc/{first}/exe", check=False) != 0)
+    assert status(service)["pid"] == main_process
+    service(f"""cp /root/plain.conf {config}; systemctl restart millrace
+        : >/var/log/millrace/access.log""")
 
 
 def test_reload_upgrade_and_rotation_keep_sessions(service):

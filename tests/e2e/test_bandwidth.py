@@ -20,8 +20,10 @@ def test_each_direction_of_each_session_is_held_to_it(lab, mode):
 
     site, backend, data = Site(lab), lab.backend(), payload(600000)
     limit = 'bandwidth = "1MB/s";'
-    proxy = lab.start([backend], **({"listener": limit} if mode == "plain" else site.settings(mode, limit)))
-    sessions = [lab.session(proxy, backend) if mode == "plain" else site.session(proxy, backend, mode)
+    proxy = lab.start([backend],
+                      **({"listener": limit} if mode == "plain" else site.settings(mode, limit)))
+    sessions = [lab.session(proxy, backend) if mode == "plain" else site.session(proxy, backend,
+                                                                                 mode)
                 for _ in range(2)]
     flows = [in_background(carry, *flow) for ends in sessions for flow in [ends, ends[::-1]]]
     assert min(flow.result(PATIENCE) for flow in flows) > 0.47  # less one read, and one saved up
@@ -47,7 +49,8 @@ def test_a_reload_sets_and_lifts_it_for_open_sessions(lab):
 
 def test_a_pause_is_not_idleness(lab):
     site, backend = Site(lab), lab.backend()
-    proxy = lab.start([backend], **site.settings("terminate", 'bandwidth = "16KiB/s"; idle_timeout = "800ms";'))
+    proxy = lab.start([backend], **site.settings("terminate",
+                                                 'bandwidth = "16KiB/s"; idle_timeout = "800ms";'))
     client, server = site.session(proxy, backend, "terminate")
     client.sendall(bytes(16385))  # the first record costs a second
     assert read_exactly(server, 16385) == bytes(16385)

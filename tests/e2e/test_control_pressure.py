@@ -34,7 +34,8 @@ def small_pools(numbers):
 
 
 def numbered(count):
-    return [(f"b{number}", number + 1) for number in range(count)]
+    """Their ports stay below those that a listener may get, which would be a loop."""
+    return [(f"b{number}", number % 19999 + 1) for number in range(count)]
 
 
 def begin_get(lab, proxy, path="/metrics"):

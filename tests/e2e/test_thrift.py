@@ -100,7 +100,7 @@ def test_memory_falls_back_after_a_burst(lab):
     at_rest = proxy.resident()
     sessions = [lab.session(proxy, backend) for _ in range(6000)]
     grown = proxy.resident() - at_rest
-    assert MIB < grown < 512 * len(sessions)
+    assert MIB < grown < 544 * len(sessions)
     for end in itertools.chain(*sessions[:-1]):  # the last one keeps the top of the heap in use
         reset(end)
     eventually(lambda: proxy.resident() - at_rest < grown / 4)

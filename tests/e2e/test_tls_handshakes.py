@@ -58,7 +58,8 @@ def test_a_folder_is_chosen_from_by_name(lab):
     backend = lab.backend().greet(b"hi")
     proxy = lab.start([backend], listener='tls = { cert_dir = "certs/"; };')
     assert lab.run("check", "-c", proxy.config_path).returncode == 0
-    anyone, rsa_only, old = [trusting_any_name(site, version=each) for each in ["1.3", "1.2", "1.2"]]
+    anyone, rsa_only, old = [trusting_any_name(site, version=each) for each in ["1.3", "1.2",
+                                                                                "1.2"]]
     rsa_only.set_ciphers("aRSA")
     old.set_ciphers("aRSA:aECDSA")
     for name, context, expected in [
@@ -71,7 +72,8 @@ def test_a_folder_is_chosen_from_by_name(lab):
     assert proxy.endings()["tls_unknown_name"] == 3
     assert 'for "deep.er.b.test", has failed: unknown name' in proxy.wait_for_log("unknown name")
     assert len(proxy.logged("unknown name")) == 1
-    assert lab.reload(proxy, [backend], listener='tls = { cert_dir = "certs"; cert_file = "site.pem"; };')
+    assert lab.reload(proxy, [backend],
+                      listener='tls = { cert_dir = "certs"; cert_file = "site.pem"; };')
     assert [served(site, proxy.port, anyone, name) for name in ["", "z.test", "b.test"]] == [
         site.own.serial, site.own.serial, wild.serial]
     assert lab.reload(proxy, [backend], listener='tls = { cert_dir = "certs/secret"; };')
@@ -121,7 +123,8 @@ def test_check_names_the_file_and_the_cause(lab):
         ('cert_dir = "empty";', "@/empty holds no certificate with its key"),
         ('cert_dir = "binary";', "@/binary/a.pfx: it is not PEM text"),
         ('cert_dir = "short";', "@/short/a.pem has a certificate that is damaged"),
-        (f'{ours} client_ca_file = "other.key";', "client_ca_file @/other.key holds no certificate"),
+        (f'{ours} client_ca_file = "other.key";',
+         "client_ca_file @/other.key holds no certificate"),
         (f'{MUTUAL} crl_file = "root.pem";', "crl_file @/root.pem holds no revocation list"),
         (f'{ours} crl_file = "root.pem";', "tls.crl_file needs client_ca_file"),
         (f'{ours} allow_clients = "a.test";', "tls.allow_clients needs client_ca_file"),
@@ -129,7 +132,8 @@ def test_check_names_the_file_and_the_cause(lab):
         (f'{MUTUAL} allow_clients = "*.test";', "write each DNS name or URI whole"),
         (f'{ours} min_version = 1.1;', 'min_version = "1.1": write'),
     ]
-    listeners = "".join(f'l{number} = {{ bind = ":{number + 1}"; pool = "p"; tls = {{ {case[0]} }}; }};\n'
+    listeners = "".join(f'l{number} = {{ bind = ":{number + 1}"; pool = "p"; '
+                        f'tls = {{ {case[0]} }}; }};\n'
                         for number, case in enumerate(cases))
     result = lab.run("check", "-c", lab.write("a.conf", f"""listeners = {{ {listeners} }};
         pools = {{ p = {{ backends = "127.0.0.1:1"; }}; }};"""))
@@ -203,7 +207,8 @@ def test_a_revoked_intermediate_is_refused_though_it_is_trusted(lab):
     proxy = lab.start([lab.backend().greet(b"hi")], listener='''tls = { cert_file = "site.pem";
         client_ca_file = "trusted.pem"; crl_file = "all.crl"; };''')
     assert "alert" in attempt(site, proxy.port, site.client_context(bad.issue("me.test")))
-    lab.write("trusted.pem", good.cert + bad.cert + site.root.cert + authority("far", authority("gone")).cert)
+    lab.write("trusted.pem",
+              good.cert + bad.cert + site.root.cert + authority("far", authority("gone")).cert)
     assert "error" not in proxy.command("reload")
     assert "alert" in attempt(site, proxy.port, site.client_context(bad.issue("me.test")))
     assert attempt(site, proxy.port, site.client_context(good.issue("me.test"))).greeting == b"hi"
@@ -221,7 +226,8 @@ def test_routes_inherit_change_or_pass_through(lab):
         tls = { cert_dir = "certs"; client_ca_file = "root.pem"; allow_clients = "me.test";
                 alpn = ["http/1.1", "h2"]; };
         routes = ({ sni = "through.test"; tls = "off"; pool = "through"; },
-                  { sni = "own.test"; tls = { cert_file = "own.pem"; min_version = 1.3; }; pool = "main"; },
+                  { sni = "own.test"; tls = { cert_file = "own.pem"; min_version = 1.3; };
+                    pool = "main"; },
                   { sni = "open.test"; tls = { client_ca_file = "off"; }; pool = "main"; },
                   { sni = "same.test"; alpn = "h2"; pool = "two"; },
                   { from = "127.0.0.9"; tls = "off"; pool = "plain"; }); }; };
@@ -237,12 +243,15 @@ def test_routes_inherit_change_or_pass_through(lab):
         assert attempt(site, proxy.port, stranger, "open.test").greeting == b"main"
         for name in ["own.test", "same.test", "any.test"]:
             assert "certificate required" in attempt(site, proxy.port, stranger, name)
-        assert "protocol version" in attempt(site, proxy.port, site.client_context(me, "1.2"), "own.test")
+        assert "protocol version" in attempt(site, proxy.port, site.client_context(me, "1.2"),
+                                             "own.test")
         for name, offered, expected in [("same.test", ["http/1.1", "h2"], (b"two", "h2")),
                                         ("any.test", ["h2", "http/1.1"], (b"main", "http/1.1"))]:
-            client = attempt(site, proxy.port, trusting_any_name(site, identity=me, alpn=offered), name)
+            client = attempt(site, proxy.port, trusting_any_name(site, identity=me, alpn=offered),
+                             name)
             assert (client.greeting, client.tls.selected_alpn_protocol()) == expected
-        assert "no application protocol" in attempt(site, proxy.port, site.client_context(me, alpn=["imap"]))
+        assert "no application protocol" in attempt(site, proxy.port,
+                                                    site.client_context(me, alpn=["imap"]))
         assert lab.ask(proxy.port, b"GET /\r\n") == "reset"
         with lab.connect(proxy.port, source="127.0.0.9") as plain:
             plain.sendall(b"GET /\r\n")
@@ -263,7 +272,8 @@ def test_tickets_outlive_all_change_but_that_of_the_client_rules(lab, version):
             {{ sni = "strict.test"; tls = {{ allow_clients = "boss.test"; }}; pool = "main"; }});"""
 
     def visit(ticket=None, name="a.test", client=None):
-        return attempt(site, proxy.port, client or context, name, session=ticket and ticket.tls.session)
+        return attempt(site, proxy.port, client or context, name,
+                       session=ticket and ticket.tls.session)
 
     site, backend = Site(lab), lab.backend().greet(b"hi")
     me = site.root.issue("me.test")
@@ -311,7 +321,8 @@ def test_a_reload_in_the_middle_of_a_handshake_applies_its_rules(lab):
     stays, goes = [
         Secured(lab.connect(proxy.port), site.client_context(site.root.issue(name)), "a.test")
         .handshake(sends_last=False) for name in ["stays.test", "goes.test"]]
-    assert lab.reload(proxy, [backend], listener=f'tls = {{ {MUTUAL} allow_clients = "stays.test"; }};')
+    assert lab.reload(proxy, [backend],
+                      listener=f'tls = {{ {MUTUAL} allow_clients = "stays.test"; }};')
     stays.flush()
     goes.flush()
     assert (read_to_end(stays), read_to_end(goes)) == ((b"hi", "fin"), (b"", "reset"))
@@ -345,7 +356,8 @@ def test_proxy_headers_before_the_handshake_on_both_sides(lab):
     site, backend = Site(lab), lab.backend()
     proxy = lab.start([backend], pool='send_proxy = "v2"; send_tlvs = true; '
                       'tls = { ca_file = "root.pem"; alpn = ["http/1.1", "h2"]; };',
-                      listener=f'require_proxy_from = "127.0.0.1"; tls = {{ {MUTUAL} alpn = "h2"; }};')
+                      listener='require_proxy_from = "127.0.0.1"; '
+                      f'tls = {{ {MUTUAL} alpn = "h2"; }};')
     peer = lab.connect(proxy.port)
     peer.sendall(v1("192.0.2.7"))
     me = site.root.issue("spiffe://test/app", common_name="app")
@@ -400,7 +412,8 @@ def test_backends_are_verified_before_they_get_a_byte(lab):
             (f"localhost:{good.port}", 'ca_file = "root.pem";', "reset"),
             (f"localhost:{answering(site.root.issue('localhost')).port}", 'ca_file = "root.pem";',
              "answer")]:
-        assert lab.reload(proxy, [backend], pool=f"retries = 0; tls = {{ {settings} }};", dns_family="ipv4")
+        assert lab.reload(proxy, [backend], pool=f"retries = 0; tls = {{ {settings} }};",
+                          dns_family="ipv4")
         assert lab.ask(proxy.port, b"x") == expected, settings
 
 

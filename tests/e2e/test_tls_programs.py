@@ -41,7 +41,8 @@ def converse(process, server):
 def test_s_client_updates_keys_and_is_refused_a_renegotiation(lab):
     site, backend = Site(lab), lab.backend()
     proxy = lab.start([backend], listener=site.LISTENER)
-    command = ["openssl", "s_client", "-connect", f"127.0.0.1:{proxy.port}", "-servername", "a.test",
+    command = ["openssl", "s_client", "-connect", f"127.0.0.1:{proxy.port}", "-servername",
+               "a.test",
                "-CAfile", site.root_file, "-verify_return_error"]
     with talking(*command, "-tls1_3", "-maxfraglen", 512) as client:
         server = lab.keep(backend.accept())
@@ -65,7 +66,8 @@ def test_s_client_updates_keys_and_is_refused_a_renegotiation(lab):
 def test_gnutls_resumes_and_half_closes(lab, version):
     site, backend = Site(lab), lab.backend()
     me = lab.write("me.pem", site.root.issue("me.test").both)
-    proxy = lab.start([backend], listener='tls = { cert_file = "site.pem"; client_ca_file = "root.pem"; };')
+    proxy = lab.start([backend],
+                      listener='tls = { cert_file = "site.pem"; client_ca_file = "root.pem"; };')
     with talking("stdbuf", "-oL", "gnutls-cli", "--port", proxy.port, "127.0.0.1", "--x509cafile",
                  site.root_file, "--x509certfile", me, "--x509keyfile", me, "--inline-commands",
                  f"--priority=NORMAL:-VERS-ALL:+VERS-TLS{version}") as client:
@@ -98,8 +100,10 @@ def test_curl_to_nginx_and_redis_cli_to_redis(lab):
                   site.own_file, "--tls-ca-cert-file", site.root_file):
         proxy = lab.start([f"127.0.0.1:{web}"], **site.settings("both"))
         for version in ["1.2", "1.3"]:
-            assert curl("--cacert", site.root_file, "--tls-max", version, "-HConnection: close", "--resolve",
-                        f"a.test:{proxy.port}:127.0.0.1", f"https://a.test:{proxy.port}/file") == data
+            assert curl("--cacert", site.root_file, "--tls-max", version, "-HConnection: close",
+                        "--resolve",
+                        f"a.test:{proxy.port}:127.0.0.1",
+                        f"https://a.test:{proxy.port}/file") == data
         assert set(proxy.endings()) <= {"client_closed", "backend_closed"}
         pool = """tls = { ca_file = "root.pem"; cert_file = "site.pem"; };
                   check = { type = "redis"; role = "primary"; timeout = "15s"; };"""
@@ -111,7 +115,8 @@ def test_curl_to_nginx_and_redis_cli_to_redis(lab):
 
 
 def test_psql_by_server_name(lab):
-    def psql(name, mode="verify-full", command="select ssl from pg_stat_ssl where pid = pg_backend_pid()"):
+    def psql(name, mode="verify-full",
+             command="select ssl from pg_stat_ssl where pid = pg_backend_pid()"):
         return [postgres_tool("psql"), "-XAt", "-c", command,
                 f"host={name} hostaddr=127.0.0.1 port={proxy.port} user=test dbname=postgres "
                 f"sslmode={mode} sslrootcert={site.root_file}"]
@@ -128,12 +133,14 @@ def test_psql_by_server_name(lab):
                       {{ sni = "again.test"; pool = "secure"; }}); }}; }};
         pools = {{ plain = {{ backends = "127.0.0.1:{port}"; }};
                    secure = {{ backends = "127.0.0.1:{port}"; starttls = "postgres"; {site.POOL}
-                       check = {{ type = "postgres"; user = "test"; role = "primary"; timeout = "15s"; }}; }}; }};"""
+                       check = {{ type = "postgres"; user = "test"; role = "primary";
+                                  timeout = "15s"; }}; }}; }};"""
     with postgres(lab, port, "-l", "-c", f"ssl_cert_file={own}", "-c", f"ssl_key_file={own}"):
         proxy = lab.start([], body=body)
         assert [output_of(*psql(f"{name}.test")) for name in ["plain", "through", "again"]] == [
             b"f\n", b"t\n", b"t\n"]
-        refused = subprocess.run(psql("plain.test", "disable"), capture_output=True, timeout=PATIENCE)
+        refused = subprocess.run(psql("plain.test", "disable"), capture_output=True,
+                                 timeout=PATIENCE)
         assert b"this port requires TLS" in refused.stderr
         with talking(*psql("plain.test", command="select pg_sleep(60)")) as sleeper:
             eventually(lambda: output_of(*psql("plain.test", command=(
@@ -144,8 +151,9 @@ def test_psql_by_server_name(lab):
 
 def test_the_start_of_tls_in_postgresqls_way(lab):
     site, backend = Site(lab), lab.backend()
-    proxy = lab.start([backend], pool='starttls = "postgres"; retries = 0;' + site.POOL, listener="""
-        starttls = "postgres"; tls = { cert_file = "site.pem"; client_ca_file = "root.pem"; };""")
+    proxy = lab.start([backend], pool='starttls = "postgres"; retries = 0;' + site.POOL,
+                      listener="""starttls = "postgres";
+                          tls = { cert_file = "site.pem"; client_ca_file = "root.pem"; };""")
     context = site.client_context(site.root.issue("me.test"), alpn=["postgresql"])
 
     def connect(*requests):
@@ -180,5 +188,6 @@ def test_the_start_of_tls_in_postgresqls_way(lab):
         client.sendall(b"secret")
         assert read_to_end(answer(text)) == read_to_end(client) == (b"", "reset")
     assert proxy.logged("it does not offer TLS")
-    assert {reason: count for reason, count in proxy.endings().items() if "client_" != reason[:7]} == {
+    assert {reason: count for reason,
+            count in proxy.endings().items() if "client_" != reason[:7]} == {
         "not_tls": 4, "bad_client_hello": 1, "backend_tls_failed": 3}

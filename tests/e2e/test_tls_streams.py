@@ -59,7 +59,8 @@ def test_half_closes_follow_their_bytes_and_leave_the_other_direction_open(lab, 
             sending.result(PATIENCE)
     assert rig.proxy.endings() == {"client_closed": 2, "backend_closed": 2}
     listener = rig.proxy.status()["listeners"][0]
-    assert {sum(listener[way].values()) for way in ["bytes_in", "bytes_out"]} == {4 * (4 + len(data))}
+    assert {sum(listener[way].values()) for way in ["bytes_in",
+                                                    "bytes_out"]} == {4 * (4 + len(data))}
 
 
 @every_way
@@ -110,7 +111,8 @@ def test_a_peer_that_closes_while_the_other_sends(lab, mode, is_bridged):
 
 def test_close_notify_may_be_optional_but_not_within_a_record(lab):
     site, backend, lenient = Site(lab), lab.backend(), "require_close_notify = false; };"
-    proxy = lab.start([backend], listener=site.LISTENER[:-2] + lenient, pool=site.POOL[:-2] + lenient)
+    proxy = lab.start([backend], listener=site.LISTENER[:-2] + lenient,
+                      pool=site.POOL[:-2] + lenient)
     for side in [0, 1]:
         for kept, ending in [(0, "fin"), (3, "reset"), (5, "reset"), (9, "reset")]:
             ends = site.session(proxy, backend, "both")
