@@ -163,9 +163,10 @@ static bool note_certificate(struct loader *loader, struct config_certificate ce
             ? array_grow(config->certificates.items, config->certificates.count, sizeof(*items))
             : NULL;
 
+    bool is_known = key && !is_new;
     free(key);
-    if (!is_new || !succeeded(loader, items))
-        return !loader->out_of_memory;
+    if (!items)
+        return succeeded(loader, is_known);
     certificate.file = loader_copy_text(loader, certificate.file);
     certificate.name = loader_copy_text(loader, certificate.name);
     certificate.kind = loader_copy_text(loader, certificate.kind);

@@ -271,6 +271,8 @@ static int open_or_inherit(const struct binder *binder, struct binding *binding)
     if (find(binder->plan, binding, clashes))
         return -EADDRINUSE;
     const struct binding *passed = find_passed(binder->plan, binding, is_same_binding);
+    if (passed && binding->role == BINDING_ADMIN) /* it would have the unit's mode, usually 0666 */
+        return -EBUSY;
     binding->is_activated |= passed != NULL;
     binding->predecessor = find(binder->current, binding, is_same_binding);
     if (binding->predecessor)
@@ -428,13 +430,26 @@ static struct binding plain_pattern(enum binding_role role, mode_t mode)
         role, .options = {.is_plain = true, .mode = mode, .uid = (uid_t)-1, .gid = (gid_t)-1}};
 }
 
+/* One that is open stays, though its folder may no longer be writable after a change of user. */
+static bool find_default_admin_socket(const struct binder *binder, union address *address)
+{
+    const struct binding *binding;
+
+    STAILQ_FOREACH (binding, &binder->current->all, link) {
+        *address = binding->options.address;
+        if (binding->role == BINDING_ADMIN && admin_is_default(address))
+            return true;
+    }
+    return admin_find_default(address);
+}
+
 /* Failing to open the admin socket is an error only if the config names its path. */
 static bool add_admin_socket(struct binder *binder, const char *setting)
 {
     bool is_default = strcmp(setting, "auto") == 0;
     union address address;
 
-    if (is_default && !admin_find_default(&address)) {
+    if (is_default && !find_default_admin_socket(binder, &address)) {
         if (STAILQ_EMPTY(&binder->current->all))
             log_info(
                 "running without an admin socket: there is no writable folder for it in /run, "
@@ -447,7 +462,9 @@ static bool add_admin_socket(struct binder *binder, const char *setting)
     int error = add_address(binder, &address, false);
     const char *problem = error == -EADDRINUSE ? "another instance is using it"
                           : error == -ENOTSOCK ? "a file that is not a socket is in the way"
-                                               : strerror(-error);
+                          : error == -EBUSY
+                              ? "systemd has passed it; take it out of the socket unit"
+                              : strerror(-error);
     if (error && is_default)
         log_warn("running without an admin socket: %s: %s", address_file(&address), problem);
     else if (error)

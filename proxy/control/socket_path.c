@@ -65,16 +65,27 @@ static int connect_to(const union address *address)
     return error;
 }
 
-/* Root's folder goes to `user` only while no instance has a socket in it. */
+/* Gives the folder to `user`, who may be root, unless an instance runs there or it is somebody's
+ * own. The sticky bit marks a folder that a start has given away, and the next may take back. */
 static void make_system_folder(const struct passwd *user)
 {
     struct stat status;
+    union address address;
 
     mkdir(SYSTEM_FOLDER, 0755);
-    if (user->pw_uid != 0 && lstat(SYSTEM_FOLDER, &status) == 0 && S_ISDIR(status.st_mode) &&
-        status.st_uid == 0 && !(status.st_mode & (S_IWGRP | S_IWOTH)) &&
-        access(SYSTEM_SOCKET, F_OK) < 0)
-        (void)!lchown(SYSTEM_FOLDER, user->pw_uid, user->pw_gid);
+    if (lstat(SYSTEM_FOLDER, &status) < 0 || !S_ISDIR(status.st_mode) ||
+        status.st_mode & (S_IWGRP | S_IWOTH) || status.st_uid == user->pw_uid ||
+        (status.st_uid != 0 && !(status.st_mode & S_ISVTX)))
+        return;
+    address_from_path(&address, SYSTEM_SOCKET);
+    int fd = connect_to(&address);
+    if (fd >= 0)
+        close(fd);
+    if ((fd != -ENOENT && fd != -ECONNREFUSED) ||
+        lchown(SYSTEM_FOLDER, user->pw_uid, user->pw_gid) < 0)
+        return;
+    chmod(SYSTEM_FOLDER, S_ISVTX | (status.st_mode & ACCESSPERMS));
+    unlink(SYSTEM_SOCKET); /* the new owner could not tell that it is stale */
 }
 
 void admin_make_default_folder(const char *user)
@@ -100,6 +111,19 @@ bool admin_find_default(union address *address)
         name_folder(place, folder);
         if (address_in(place, folder, address) && is_trusted(place, folder) &&
             access(folder, W_OK | X_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool admin_is_default(const union address *address)
+{
+    union address known;
+    char folder[PATH_MAX];
+
+    for (enum place place = 0; place < PLACE_COUNT; place++) {
+        name_folder(place, folder);
+        if (address_in(place, folder, &known) && address_equal(&known, address))
             return true;
     }
     return false;

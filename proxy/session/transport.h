@@ -55,7 +55,7 @@ static inline bool transport_has_input(const struct leg *leg)
 static inline bool session_is_bridge(const struct session *session)
 {
     for (const struct leg *leg = session->legs; leg < session->legs + 2; leg++)
-        if (leg->transport == TRANSPORT_BRIDGE && leg->codec->outer_fd < 0)
+        if (leg->codec && leg->transport == TRANSPORT_BRIDGE && leg->codec->outer_fd < 0)
             return true;
     return false;
 }

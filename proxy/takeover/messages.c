@@ -153,6 +153,7 @@ void message_listener(struct fields *fields, struct listener_message *message)
     TIME(3, message->timeouts.half_close_timeout);
     TIME(4, message->timeouts.dead_peer_timeout);
     TIME(5, message->timeouts.max_age);
+    NUMBER(6, message->timeouts.bandwidth, NEVER);
 }
 
 static void leg(struct fields *fields, unsigned first, struct packed_session *session,

@@ -298,7 +298,8 @@ static uint64_t number_listener(struct takeover_sender *sender, struct listener 
                                        {.idle_timeout = listener->idle_timeout,
                                         .half_close_timeout = listener->half_close_timeout,
                                         .dead_peer_timeout = listener->dead_peer_timeout,
-                                        .max_age = listener->max_age}};
+                                        .max_age = listener->max_age,
+                                        .bandwidth = listener->bandwidth}};
     if (bytes_append(&sender->listeners, &listener, sizeof(struct listener *)) < 0)
         channel_fail(&sender->channel, "out of memory");
     message_listener(channel_begin(&sender->channel, MESSAGE_LISTENER), &message);

@@ -7,15 +7,15 @@
 #include "base/util.h"
 
 /* The issuer of the peer's certificate must have a revocation list. Those above it count if they
- * have one, but for the trusted end of the chain, whose issuer may be unknown. */
+ * have one. A list about the trusted end of the chain cannot always be verified, since its issuer
+ * may be unknown; is_revoked() has seen to that end. */
 static int excuse_missing_crl(int is_valid, X509_STORE_CTX *check)
 {
-    int error = X509_STORE_CTX_get_error(check);
+    bool is_missing = X509_STORE_CTX_get_error(check) == X509_V_ERR_UNABLE_TO_GET_CRL;
     int depth = X509_STORE_CTX_get_error_depth(check);
     bool is_anchor = depth == sk_X509_num(X509_STORE_CTX_get0_chain(check)) - 1;
-    bool is_excused = (depth > 0 && error == X509_V_ERR_UNABLE_TO_GET_CRL) ||
-                      (is_anchor && (error == X509_V_ERR_UNABLE_TO_GET_CRL ||
-                                     error == X509_V_ERR_UNABLE_TO_GET_CRL_ISSUER));
+    bool is_excused =
+        is_anchor ? is_missing || X509_STORE_CTX_get0_current_crl(check) : is_missing && depth > 0;
 
     if (is_valid || !is_excused)
         return is_valid;

@@ -79,6 +79,20 @@ static bool configure(struct tls_context *context, const struct tls_settings *se
            (settings->is_server ? server_configure : client_configure)(context, settings);
 }
 
+static void destroy(struct tls_context *context)
+{
+    for (size_t index = 0; context->sessions && index < KEPT_SESSIONS; index++)
+        SSL_SESSION_free(context->sessions[index].session);
+    SSL_CTX_free(context->library);
+    tls_certificates_release(context->own);
+    tls_certificates_release(context->folder);
+    name_map_clear(&context->allowed_names);
+    bytes_clear(&context->protocols);
+    free(context->sessions);
+    free(context->host);
+    free(context);
+}
+
 struct tls_context *tls_context_create(const struct tls_settings *settings)
 {
     struct tls_context *context = malloc(sizeof(*context));
@@ -96,7 +110,7 @@ struct tls_context *tls_context_create(const struct tls_settings *settings)
     ERR_clear_error();
     if (is_ready)
         return context;
-    tls_context_release(context);
+    destroy(context);
     return NULL;
 }
 
@@ -109,18 +123,8 @@ struct tls_context *tls_context_retain(struct tls_context *context)
 
 void tls_context_release(struct tls_context *context)
 {
-    if (!context || --context->references > 0)
-        return;
-    for (size_t index = 0; context->sessions && index < KEPT_SESSIONS; index++)
-        SSL_SESSION_free(context->sessions[index].session);
-    SSL_CTX_free(context->library);
-    tls_certificates_release(context->own);
-    tls_certificates_release(context->folder);
-    name_map_clear(&context->allowed_names);
-    bytes_clear(&context->protocols);
-    free(context->sessions);
-    free(context->host);
-    free(context);
+    if (context && --context->references == 0)
+        destroy(context);
 }
 
 const char *tls_context_client_rules(const struct tls_context *context)

@@ -90,12 +90,11 @@ def hide_admin_folder():
     new_mounts = 0x20000
     if harness.libc.unshare(new_mounts) != 0:
         return False
-    with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["sh", "-ec", """
-            mount --make-rprivate /; mount -t tmpfs -o mode=755 run "$0"; mkdir "$0/.host"
-            mount --rbind /run "$0/.host"; (cd "$0"; find .host -mindepth 1 -maxdepth 1 \\
-                ! -name millrace -exec ln -s {} . ';'); mount -n --move "$0" /run""", scratch],
-                       check=True)
+    subprocess.run(["sh", "-ec", """
+        mount --make-rprivate /; mount -t tmpfs -o mode=755 run /mnt; cd /mnt; mkdir .host
+        mount --rbind /run .host
+        find .host -mindepth 1 -maxdepth 1 ! -name millrace -exec ln -s {} . ';'
+        mount -n --move /mnt /run"""], check=True)
     return True
 
 

@@ -47,6 +47,16 @@ def test_a_reload_sets_and_lifts_it_for_open_sessions(lab):
     sending.result(PATIENCE)
 
 
+def test_it_lasts_through_a_takeover_that_drops_the_listener(lab):
+    proxy, client, server = lab.relay(listener='bandwidth = "100kB/s";')
+    round_trip(client, server)
+    lab.take_over(proxy, [], body=f"""listeners = {{ other = {{ bind = "unix:{lab.folder}/other";
+        pool = {{ backends = "{lab.main_backend.address}"; }}; }}; }};""")
+    began = time.monotonic()
+    server.sendall(bytes(40000))
+    assert read_exactly(client, 40000) == bytes(40000) and time.monotonic() - began > 0.25
+
+
 def test_a_pause_is_not_idleness(lab):
     site, backend = Site(lab), lab.backend()
     proxy = lab.start([backend], **site.settings("terminate",

@@ -100,7 +100,7 @@ def test_ctl_status_as_tables_and_as_json(lab):
     address = lab.main_backend.address
     assert ["sessions", "1"] in rows and ["backends", "of", "main"] in rows
     assert ["main", f"127.0.0.1:{proxy.port}", "main", "1", "1"] in [row[:5] for row in rows]
-    assert [address, address, "up", "yes", "1", "1"] in [row[:6] for row in rows]
+    assert [address, address, "up", "for", "yes", "1", "1"] in [row[:4] + row[5:8] for row in rows]
 
 
 def test_ctl_move(lab):

@@ -122,6 +122,7 @@ def test_dropped_family_does_not_delay_the_other(private_network, lab, dropped, 
                      {dropped: DROP}, port=53)
     proxy = lab.start([f"{name}:1" for name in names],
                       prefix=with_files(lab, "nameserver 127.0.0.1\nsearch a.test b.test\n"))
+    proxy.idle_descriptors += 1  # the resolver's socket, which always has a query open
     eventually(lambda: addresses(proxy) == [first] * 100, patience=5)
     dns.zone = {name: [second.strip("[]")] for name in dns.zone}
     eventually(lambda: addresses(proxy) == [second] * 100, patience=4)

@@ -625,7 +625,9 @@ def test_iperf3(lab):
         proxy = lab.start([f"127.0.0.1:{port}"])
         report = json.loads(output_of("iperf3", "--client", "127.0.0.1", "--port", proxy.port,
                                       "--bytes", "400M", "--json", "--bidir"))
-    assert report["end"]["sum_received"]["bytes"] > 100e6 and fast_share(proxy) > 0.95
+    # The two directions share that amount in any way.
+    received = [report["end"][f"sum_received{way}"]["bytes"] for way in ["", "_bidir_reverse"]]
+    assert min(received) > 0 and sum(received) > 200e6 and fast_share(proxy) > 0.95
 
 
 def test_curl_over_tls(lab):

@@ -156,6 +156,9 @@ def test_unusable_sockets_from_systemd_are_explained(lab, private_network):
             (passing(lab, lab.keep(socket.socket())), "use Accept=no")]:
         result = lab.run("-c", path, **keywords)
         assert result.returncode == 1 and message in result.stderr
+    path, admin_path, _ = lab.config([lab.backend()], admin_socket=str(lab.folder / "passed"))
+    public = lab.keep(socket.create_server(str(lab.folder / "passed"), family=socket.AF_UNIX))
+    assert "systemd has passed it" in lab.run("-c", path, **passing(lab, public)).stderr
     path, admin_path, _ = lab.config([lab.backend().greet(b"a")], bind=f":{port}")
     lab.launch(["-c", path], admin_path, **passing(lab, dual))
     assert lab.fetch(port) == lab.fetch(port, "::1") == (b"a", "fin")
@@ -169,6 +172,23 @@ def test_root_makes_the_folder_of_the_admin_socket_for_its_user(lab, private_run
     proxy = lab.launch(["-c", path], "/run/millrace/admin.sock")
     assert json.loads(lab.run("ctl", "status", "--json").stdout)["pid"] == proxy.process.pid
     assert os.stat("/run/millrace").st_uid == NOBODY
+
+
+@pytest.mark.plain_build
+def test_the_admin_socket_lasts_through_changes_of_user(lab, private_run):
+    def start(*flags, **user):
+        path = lab.config([backend], admin_socket="auto", port=port, **user)[0]
+        proxy = lab.launch(["-c", path, *flags], "/run/millrace/admin.sock")
+        assert "error" not in proxy.command("reload") and proxy.status()["pid"] == proxy.process.pid
+        return proxy
+
+    backend, port = lab.backend(), free_port()
+    for user, uid in [({"user": "12345"}, 12345), ({"user": str(NOBODY)}, NOBODY), ({}, 0)]:
+        old = start(**user)
+        assert os.stat("/run/millrace").st_uid == uid
+        new = start("--takeover", user="54321")
+        assert old.wait() == 0
+        new.stop()  # it cannot remove the socket's file
 
 
 @pytest.mark.plain_build

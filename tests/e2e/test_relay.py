@@ -51,8 +51,11 @@ def test_many_streams_at_once_in_both_directions(lab):
     backend = lab.backend()
     proxy = lab.start([backend], workers=2)
     transfers = []
+    # Loopback copies a zero-copy send into whole pages. A small buffer's window can then fall below
+    # one segment, and the stream moves only with each window probe.
+    small = None if lab.settings.get("zero_copy") == "send_zc" else 16384
     for index in range(8):
-        ends = lab.session(proxy, backend, receive_buffer=16384 if index % 4 == 0 else None)
+        ends = lab.session(proxy, backend, receive_buffer=small if index % 4 == 0 else None)
         for seed, (sender, receiver) in enumerate([ends, ends[::-1]], 2 * index):
             data = payload(2 * MIB, seed)
             in_background(send_in_random_pieces, sender, data, seed)

@@ -38,6 +38,9 @@ def test_a_thousand_reloads_under_load(lab):
 
 
 def test_health_counters_and_overrides_carry_over(lab):
+    def ageless():
+        return [{name: value for name, value in backend.items() if not name.endswith("_seconds")}
+                for backend in proxy.backends()]
     up, down, drained = lab.checked("a"), lab.checked("b", is_up=False), lab.checked("c")
     check = Checked.CHECK.replace("20ms", "1h")
     proxy = lab.start([up, down, drained], pool=check)
@@ -46,10 +49,10 @@ def test_health_counters_and_overrides_carry_over(lab):
     proxy.command("backend", "a", "weight", 7)
     lab.names(proxy, 3)
     proxy.endings()
-    before = proxy.backends()
+    before = ageless()
     down.is_up = True  # which nothing must find out for an hour
     assert lab.reload(proxy, [drained, down, up], pool=check + 'balance = "least_conn";')
-    assert proxy.backends() == before[::-1]
+    assert ageless() == before[::-1]
     assert proxy.status()["listeners"][0]["sessions_total"] == 3
     assert lab.reload(proxy, [drained, down, up], pool=Checked.CHECK)
     proxy.wait_for_states("draining", "up", "up")
