@@ -12,6 +12,7 @@
 #include "base/text.h"
 
 #define SYSTEM_STORE_SIZE (256 * KIB)
+#define FILE_OVERHEAD KIB /* an elliptic curve's key is far larger in memory than in its file */
 #define NOT_PEM                                                                                    \
     "it is not PEM text; convert DER with openssl x509, pkey or crl, PKCS #12 with openssl "       \
     "pkcs12, and UTF-16 to UTF-8"
@@ -126,7 +127,8 @@ static struct pem *parse_file(struct loader *loader, const char *path, const cha
     *problem =
         source_read_file(loader->source, path, false, &(size_t){TEXT_FILE_MAX_SIZE}, &buffer);
     if (!*problem)
-        succeeded(loader, tls_reserve(buffer.length + 1) && (pem = pem_parse(path, buffer.text)));
+        succeeded(loader, tls_reserve(buffer.length + FILE_OVERHEAD) &&
+                              (pem = pem_parse(path, buffer.text)));
     if (buffer.text)
         explicit_bzero(buffer.text, buffer.length);
     text_buffer_clear(&buffer);

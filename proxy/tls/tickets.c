@@ -57,7 +57,8 @@ static int find_key(const uint8_t *name, struct ticket_key *key)
     int result = KEY_NONE;
 
     pthread_mutex_lock(&lock);
-    aes = aes ?: EVP_CIPHER_fetch(NULL, "AES-256-CBC", NULL);
+    if (!aes)
+        aes = EVP_CIPHER_fetch(NULL, "AES-256-CBC", NULL);
     if (!aes || !rotate_if_due())
         result = KEY_ERROR;
     for (size_t index = 0; result == KEY_NONE && index < TICKET_KEY_COUNT; index++) {
