@@ -67,6 +67,8 @@ static bool add_der(struct pem *pem, enum pem_kind kind, const uint8_t *der, int
     X509 *certificate = kind == PEM_CERTIFICATE ? d2i_X509_AUX(NULL, &der, length) : NULL;
     X509_CRL *crl = kind == PEM_CRL ? d2i_X509_CRL(NULL, &der, length) : NULL;
 
+    if (certificate) /* decodes its extensions now, and not in the first handshake of some worker */
+        X509_get_extension_flags(certificate);
     if ((certificate && sk_X509_push(pem->certificates, certificate)) ||
         (crl && sk_X509_CRL_push(pem->crls, crl)))
         return true;

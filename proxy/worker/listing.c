@@ -7,7 +7,7 @@
 #include "session/stats.h"
 #include "worker/state.h"
 
-#define SESSIONS_PER_TURN 128
+#define SESSIONS_PER_TURN 32 /* a visitor may ask the kernel about both sockets */
 
 static void on_step(struct message *message, void *receiver)
 {
