@@ -1,8 +1,10 @@
-/* A queue of bytes on the heap. */
+/* A queue of bytes on the heap, and reading a number from bytes. */
 #pragma once
 
+#include <endian.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* All zeroes is an empty queue, and an empty queue owns no memory. */
 struct bytes {
@@ -15,6 +17,15 @@ struct bytes {
 static inline char *bytes_front(const struct bytes *bytes)
 {
     return bytes->storage + bytes->start;
+}
+
+/* The big-endian number in the four bytes at `data`, which need not be aligned. */
+static inline uint32_t be32_at(const void *data)
+{
+    uint32_t number;
+
+    memcpy(&number, data, sizeof(number));
+    return be32toh(number);
 }
 
 /* Adds `length` uninitialised bytes at the back and returns them, or NULL if out of memory. */

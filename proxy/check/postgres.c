@@ -66,14 +66,6 @@ struct message {
     size_t length;
 };
 
-static uint32_t number_at(const char *data)
-{
-    uint32_t number;
-
-    memcpy(&number, data, sizeof(number));
-    return ntohl(number);
-}
-
 static void answer_header(struct reply *reply, char type, size_t body_size)
 {
     reply_answer(reply, &type, 1);
@@ -124,7 +116,7 @@ static enum judgement take_message(const struct step *step, struct reply *reply,
         return REPLY_WRONG;
     if (reply->length < MESSAGE_HEADER_SIZE)
         return REPLY_INCOMPLETE;
-    size_t size = 1 + (size_t)number_at(reply->data + 1);
+    size_t size = 1 + (size_t)be32_at(reply->data + 1);
     if (size < MESSAGE_HEADER_SIZE || size > LONGEST_REPLY)
         return REPLY_WRONG;
     if (reply->length < size)
@@ -234,7 +226,7 @@ static enum judgement authenticate(const struct step *step, const struct check_c
 
     if (message->length < sizeof(uint32_t))
         return REPLY_WRONG;
-    uint32_t request = number_at(message->body);
+    uint32_t request = be32_at(message->body);
     const char *data = message->body + sizeof(uint32_t);
     size_t length = message->length - sizeof(uint32_t);
 

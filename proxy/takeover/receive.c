@@ -2,7 +2,6 @@
  * by the old process's numbers, and to each other by their order; every reference is checked. */
 #include "takeover/receive.h"
 
-#include <arpa/inet.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,14 +91,6 @@ static void close_unclaimed(struct takeover_receiver *receiver, size_t number)
         close(fd);
 }
 
-static size_t number_at(const void *numbers, size_t offset)
-{
-    uint32_t number;
-
-    memcpy(&number, (const char *)numbers + offset, sizeof(number));
-    return ntohl(number);
-}
-
 /* Each handle_* function takes one message, and returns false if it cannot be used. */
 
 static bool handle_descriptors(struct takeover_receiver *receiver, struct fields *fields)
@@ -108,7 +99,7 @@ static bool handle_descriptors(struct takeover_receiver *receiver, struct fields
 
     for (size_t offset = 0; offset + sizeof(uint32_t) <= numbers.number;
          offset += sizeof(uint32_t)) {
-        size_t number = number_at(numbers.data, offset);
+        size_t number = be32_at(numbers.data + offset);
 
         if (!has_room_for(receiver, number))
             return false;
@@ -133,7 +124,7 @@ static bool handle_binding(struct takeover_receiver *receiver, struct fields *fi
     bindings_add(&receiver->instance->bindings, binding);
     for (size_t offset = 0; offset < message.fds.length && !fields->has_failed;
          offset += sizeof(uint32_t)) {
-        int fd = claim_fd(receiver, number_at(message.fds.storage, offset));
+        int fd = claim_fd(receiver, be32_at(message.fds.storage + offset));
 
         fields->has_failed = fd < 0 || !binding_add_socket(binding, fd);
     }
