@@ -245,7 +245,7 @@ static void on_timeout(struct timer *timer)
         session_end(session, CLOSE_PREREAD_TIMEOUT);
 }
 
-void preread_join(struct session *session, size_t held)
+static void join(struct session *session)
 {
     struct session_loop *loop = session->loop;
     struct preread *preread = &session->setup->preread;
@@ -255,15 +255,18 @@ void preread_join(struct session *session, size_t held)
     loop->preread_count++;
     timers_set(&loop->timers, &session->timer,
                session->state.opened_at + session->slots.listener->preread_timeout);
-    if (session->phase == PHASE_HANDSHAKE) {
-        await_stall(loop);
-        charge(session, held);
-    }
+}
+
+void preread_join(struct session *session, size_t held)
+{
+    join(session);
+    await_stall(session->loop);
+    charge(session, held);
 }
 
 static void enter(struct session *session)
 {
-    preread_join(session, 0);
+    join(session);
     on_readable(&session->legs[CLIENT].socket); /* the bytes have often arrived by now */
 }
 
