@@ -1,7 +1,6 @@
 /* Creates the pools first, since fallbacks and listeners point to them. */
 #include "control/snapshot_builder.h"
 
-#include "base/text.h"
 #include "check/types.h"
 #include "membership/renames.h"
 #include "upstream/balancer.h"
@@ -74,13 +73,8 @@ struct snapshot *snapshot_build(const struct config *config, const struct snapsh
     struct snapshot *snapshot = snapshot_create(config->listeners.count, config->all_pools.count);
     bool built = (snapshot && renames_prepare(memberships, config)) || out_of_memory();
 
-    for (size_t index = 0; built && index < config->all_pools.count; index++) {
-        char line[TEXT_LINE_SIZE];
-
+    for (size_t index = 0; built && index < config->all_pools.count; index++)
         built = add_pool(snapshot, config->all_pools.items[index], memberships);
-        if (config_pool_is_doubtful(config, config->all_pools.items[index], line, sizeof(line)))
-            log_warn("%s", line);
-    }
     if (built)
         link_fallbacks(snapshot, config);
     for (size_t index = 0; built && index < config->listeners.count; index++)
